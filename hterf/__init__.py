@@ -1,0 +1,1 @@
+"""Causal forests: how much does a treatment help each individual?"""

@@ -1,0 +1,1 @@
+"""Reports on a fitted estimator: validation, segments and the summary."""

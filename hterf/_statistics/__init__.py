@@ -1,0 +1,1 @@
+"""Statistical steps, as functions of arrays."""

@@ -1,0 +1,1 @@
+"""Checked training data, subsamples and forest growth."""
