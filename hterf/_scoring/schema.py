@@ -1,0 +1,220 @@
+"""The columns that a model was trained on, and the encoding of new rows to match them."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice, pairwise
+from typing import Any, get_args
+
+import numpy as np
+
+from hterf._scoring.column import Column, label_order
+from hterf._scoring.table import Table, is_plain, read_table
+from hterf._scoring.values import Kind, Values, show, show_all
+
+__all__ = ["MAX_COLUMNS", "MAX_LEVELS", "MAX_ROWS", "Column", "Schema"]
+
+MAX_LEVELS = 65_000
+MAX_COLUMNS = 100_000
+MAX_ROWS = 500_000_000
+
+# Columns are written into the row-major result in tiles of this shape, which stay in cache.
+_TILE_ROWS, _TILE_COLUMNS = 2048, 32
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The features of a model, in order. Those of an array are x0, x1, ... and not `named`."""
+
+    columns: tuple[Column, ...]
+    named: bool
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Schema, (self.columns, self.named)  # without the caches
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def n_levels(self) -> np.ndarray:
+        """(p,) int32: the number of levels of each column, 0 for an ordered one."""
+        return self._n_levels.copy()
+
+    def encode(self, X: Any) -> np.ndarray:
+        """Encode a frame or an array as (n, p) C-order float64, which may be X itself.
+
+        NaN stands for a missing value or an unseen level.
+        """
+        if is_plain(X) and self._all_numbers and X.shape[1] == len(self.columns):
+            return np.require(X, np.float64, "CA")
+        table = read_table(X)
+        positions = self.locate(table)
+        encoded = np.empty((table.n_rows, len(self.columns)))
+        pending = np.arange(len(self.columns))
+        if table.plain is not None and table.read_plain and table.n_rows <= _TILE_ROWS:
+            # With few rows, the cost is per call and not per value.
+            together = table.plain[positions] & self._is_number
+            encoded[:, together] = table.read_plain(positions[together])
+            pending = pending[~together]
+        self.fill(encoded, pending.tolist(), map(table.column, positions[pending].tolist()))
+        return encoded
+
+    def fill(self, encoded: np.ndarray, targets: Iterable[int], columns: Iterable[Values]) -> None:
+        """Encode `columns` as the features numbered `targets`, holding only a few at a time."""
+        pairs = zip(targets, columns, strict=True)
+        while batch := [
+            (target, self.columns[target].encode(values))
+            for target, values in islice(pairs, _TILE_COLUMNS)
+        ]:
+            for start in range(0, len(encoded), _TILE_ROWS):
+                rows = slice(start, start + _TILE_ROWS)
+                for target, numbers in batch:
+                    encoded[rows, target] = numbers[rows]
+
+    def encode_one(self, mapping: Mapping[Any, Any]) -> np.ndarray:
+        """Encode one row, given by field name, as (1, p). Other fields are ignored."""
+        if type(mapping) is not dict:
+            mapping = _as_dict(mapping)
+        try:
+            row = [
+                value if type(value := mapping[name]) is ready else convert(value)
+                for name, ready, convert in self._fields
+            ]
+        except KeyError:
+            values = list(mapping.values())
+            positions = self._find(list(map(str, mapping)), "The row", "field")
+            row = [
+                column.converter(values[position])
+                for column, position in zip(self.columns, positions, strict=True)
+            ]
+        return np.array(row, dtype=np.float64, ndmin=2)
+
+    def locate(self, table: Table) -> np.ndarray:
+        """(p,): where each feature stands in the table. By name if both sides have names."""
+        width, names = len(self.columns), table.names
+        if names is not None and self.named:
+            if names == self._names:
+                return np.arange(width)
+            return np.array(self._find(names, "X", "column"))
+        if names is not None:
+            # A frame may still say which of an array's columns it holds.
+            for prefix in ("x", ""):
+                numbered = [f"{prefix}{position}" for position in range(width)]
+                if sorted(names) == sorted(numbered):
+                    position_of = {name: position for position, name in enumerate(names)}
+                    return np.array([position_of[name] for name in numbered])
+        if table.n_columns != width:
+            expected = f": {show_all(self._names)}" if self.named else ""
+            raise ValueError(
+                f"X has {table.n_columns} features, but hterf is expecting {width} features as "
+                f"input{expected}. Pass the columns used in training, in the same order."
+            )
+        return np.arange(width)
+
+    def _find(self, names: Sequence[str], owner: str, noun: str) -> list[int]:
+        """The position of each feature among `names`, ignoring spaces around a name."""
+        keys = list(map(str.strip, names))
+        position_of = dict(zip(keys, range(len(keys)), strict=True))
+        if len(position_of) < len(keys):
+            counts = Counter(keys)
+            if repeated := [name for name in self._names if counts[name.strip()] > 1]:
+                raise ValueError(
+                    f"{owner} has more than one {noun} named {show_all(repeated)}. Keep one."
+                )
+        if absent := [name for name in self._names if name.strip() not in position_of]:
+            known = set(map(str.strip, self._names))
+            unused = [name for name in names if name.strip() not in known]
+            instead = f" It has {show_all(unused)}, which the model does not use." if unused else ""
+            raise ValueError(
+                f"{owner} lacks the {noun}{'s' * (len(absent) > 1)} {show_all(absent)}, which the "
+                f"model was trained on.{instead} "
+                f"Pass every {noun}, with None where its value is missing."
+            )
+        return [position_of[name.strip()] for name in self._names]
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return self.names
+
+    @cached_property
+    def _n_levels(self) -> np.ndarray:
+        return np.array([len(column.levels) for column in self.columns], dtype=np.int32)
+
+    @cached_property
+    def _is_number(self) -> np.ndarray:
+        return np.array([column.kind == "number" for column in self.columns])
+
+    @cached_property
+    def _all_numbers(self) -> bool:
+        return bool(self._is_number.all())
+
+    @cached_property
+    def _fields(self) -> list[tuple[str, type | None, Callable[[Any], float]]]:
+        """Per column: its name, the type that needs no conversion, and the conversion."""
+        return [
+            (column.name, float if column.kind == "number" else None, column.converter)
+            for column in self.columns
+        ]
+
+    def to_json(self) -> dict[str, Any]:
+        columns = list(map(_column_to_json, self.columns))
+        return {"named": self.named, "columns": columns}
+
+    @classmethod
+    def from_json(cls, data: Any) -> Schema:
+        """Rebuild a schema from untrusted data. Anything `to_json` cannot give is a ValueError."""
+        _require(isinstance(data, dict) and set(data) == {"named", "columns"}, "fields", data)
+        named, entries = data["named"], data["columns"]
+        _require(isinstance(named, bool), "'named'", named)
+        _require(isinstance(entries, list) and 0 < len(entries) <= MAX_COLUMNS, "columns", entries)
+        schema = cls(tuple(map(_column_from_json, entries)), named)
+        names = schema.names
+        _require(len(set(map(str.strip, names))) == len(names), "column names", names)
+        _require(named or names == [f"x{j}" for j in range(len(names))], "column names", names)
+        return schema
+
+
+def _as_dict(row: Any) -> dict[Any, Any]:
+    """A plain dict, so that a defaultdict or a Counter cannot invent an absent field."""
+    if not hasattr(row, "keys"):
+        raise TypeError(
+            f"The row must map column names to values, as a dict does, not be {show(row)}."
+        )
+    return dict(row)
+
+
+def _column_to_json(column: Column) -> dict[str, Any]:
+    levels = list(column.levels)
+    return {"name": column.name, "kind": column.kind, "levels": levels, "zoned": column.zoned}
+
+
+def _column_from_json(entry: Any) -> Column:
+    fields = ("name", "kind", "levels", "zoned")
+    _require(isinstance(entry, dict) and set(entry) == set(fields), "column", entry)
+    name, kind, levels, zoned = (entry[field] for field in fields)
+    _require(isinstance(name, str), "column name", name)
+    _require(kind in get_args(Kind), f"kind of column {name!r}", kind)
+    _require(zoned is False or (zoned is True and kind == "datetime"), f"zone of {name!r}", zoned)
+    _require(
+        isinstance(levels, list)
+        and len(levels) <= (MAX_LEVELS if kind == "category" else 0)
+        and all(map(_is_level, levels))
+        and all(low < high for low, high in pairwise(map(label_order, levels))),
+        f"levels of column {name!r}",
+        levels,
+    )
+    return Column(name, kind, tuple(levels), zoned)
+
+
+def _is_level(level: Any) -> bool:
+    return isinstance(level, (str, int)) or (isinstance(level, float) and math.isfinite(level))
+
+
+def _require(valid: bool, part: str, found: Any) -> None:
+    if not valid:
+        raise ValueError(f"Invalid {part} in the schema: {show(found)}.")

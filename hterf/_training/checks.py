@@ -1,0 +1,162 @@
+"""Checks that training data can support a fit: its size, weights, arms, clusters and leaks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from hterf._scoring.schema import MAX_COLUMNS, MAX_ROWS, Schema
+from hterf._scoring.values import kind_of, show
+from hterf._training.vectors import Rows
+
+MIN_ROWS_PER_ARM = 5
+MIN_CLUSTERS = 10
+MIN_CLUSTERS_PER_ARM = 4
+
+_WEIGHT_BITS = 32
+_SCREENED_ROWS = 32
+
+
+def check_shape(n_rows: int, n_columns: int) -> None:
+    shape = f"(shape=({n_rows}, {n_columns}))"
+    if n_columns == 0:
+        raise ValueError(f"X has 0 feature(s) {shape} while a minimum of 1 is required.")
+    if n_rows < 2:
+        raise ValueError(f"X has {n_rows} sample(s) {shape} while a minimum of 2 is required.")
+    if n_columns > MAX_COLUMNS:
+        raise ValueError(
+            f"X has {n_columns:,} columns; the limit is {MAX_COLUMNS:,}. Select fewer columns, "
+            "or transpose X if its rows and columns are swapped."
+        )
+    if n_rows > MAX_ROWS:
+        raise ValueError(
+            f"X has {n_rows:,} rows; the limit is {MAX_ROWS:,}. Fit on a sample, or on shards "
+            "with hterf.dask."
+        )
+
+
+def read_weights(rows: Rows, sample_weight: Any) -> np.ndarray:
+    """(n,) weights relative to the largest, which is 1."""
+    if sample_weight is None:
+        return np.ones(rows.n_rows)
+    weight = rows.numbers(sample_weight, "sample_weight")
+    if weight.min() < 0:
+        raise ValueError(
+            f"sample_weight is negative in {rows.where(weight < 0, weight)}. "
+            "Weights must be zero or more."
+        )
+    if (positive := np.count_nonzero(weight)) < 2:
+        raise ValueError(
+            f"sample_weight is zero in {'all rows but one' if positive else 'every row'}. "
+            "Give the rows to fit on a positive weight."
+        )
+    # The division's last bits depend on the weights' unit, and could decide between tied cuts.
+    mantissa, exponent = np.frexp(weight / weight.max())
+    return np.ldexp(np.rint(np.ldexp(mantissa, _WEIGHT_BITS)), exponent - _WEIGHT_BITS)
+
+
+def read_propensity(rows: Rows, propensity: Any) -> np.ndarray:
+    """(n,) probabilities of treatment, from one number or one per row."""
+    advice = "Pass the probability of being treated; drop rows that could only be in one arm."
+    if isinstance(propensity, np.ndarray) and propensity.ndim == 0:
+        propensity = propensity.item()
+    if kind_of(propensity) in ("number", None):
+        if kind_of(propensity) is None or not 0 < propensity < 1:
+            raise ValueError(
+                f"propensity must lie strictly between 0 and 1, but is {show(propensity)}. {advice}"
+            )
+        propensity = np.full(rows.n_rows, float(propensity))
+    probability = rows.numbers(propensity, "propensity")
+    outside = (probability <= 0) | (probability >= 1)
+    if outside.any():
+        raise ValueError(
+            "propensity must lie strictly between 0 and 1, but does not in "
+            f"{rows.where(outside, probability)}. {advice}"
+        )
+    return probability
+
+
+def check_cluster_count(cluster: np.ndarray) -> None:
+    if (count := int(cluster.max()) + 1) < MIN_CLUSTERS:
+        raise ValueError(
+            f"groups has too few clusters: {count}, where at least {MIN_CLUSTERS} are needed to "
+            "hold some out and to estimate errors. If rows were sampled and treated one by one "
+            "within these groups, leave out groups= and make it a column of X."
+        )
+
+
+def check_arms(treated: np.ndarray, cluster: np.ndarray | None, labels: tuple[Any, ...]) -> None:
+    """Each arm needs enough rows, spread over enough clusters, to be split and held out."""
+    for arm, label, members in zip(
+        ("control", "treated"), labels, (~treated, treated), strict=True
+    ):
+        if (count := np.count_nonzero(members)) < MIN_ROWS_PER_ARM:
+            raise ValueError(
+                f"treatment has too few rows in the {arm} arm ({show(label)}): {count} of "
+                f"{len(treated):,}. Each arm needs at least {MIN_ROWS_PER_ARM} rows of positive "
+                "weight, and many more to show how effects vary."
+            )
+        if cluster is None:
+            continue
+        if (count := np.count_nonzero(np.bincount(cluster[members]))) < MIN_CLUSTERS_PER_ARM:
+            raise ValueError(
+                f"groups has too few clusters with rows of the {arm} arm ({show(label)}): {count}. "
+                f"Each arm needs at least {MIN_CLUSTERS_PER_ARM}, or the treatment's effect "
+                "cannot be told from the differences between clusters."
+            )
+
+
+def check_leaks(schema: Schema, X: np.ndarray, y: np.ndarray, treated: np.ndarray) -> None:
+    """Refuse a feature that is the treatment or the outcome."""
+    for position in _relabellings(X, treated):
+        raise ValueError(
+            f"Column {schema.columns[position].name!r} of X is the treatment: it has one value in "
+            "the treated rows and another in the controls, so the arms have no overlap. "
+            "Drop it from X."
+        )
+    for position in _outcome_copies(schema, X, y):
+        raise ValueError(
+            f"Column {schema.columns[position].name!r} of X is the outcome: it matches y in every "
+            "row. Drop it from X, with anything else measured after the treatment."
+        )
+
+
+def _relabellings(X: np.ndarray, flag: np.ndarray) -> Iterator[int]:
+    """The columns that have one value where `flag` is set and another where it is not."""
+    sides = np.flatnonzero(flag), np.flatnonzero(~flag)
+    candidates = ~_same(X[sides[0][0]], X[sides[1][0]])
+    for side in sides:
+        candidates &= _same(X[_spread(side)], X[side[0]]).all(axis=0)
+    for position in np.flatnonzero(candidates):
+        if all(_same(X[side, position], X[side[0], position]).all() for side in sides):
+            yield int(position)
+
+
+def _outcome_copies(schema: Schema, X: np.ndarray, y: np.ndarray) -> Iterator[int]:
+    """The columns equal to y, also after rounding to float32 or naming its two values."""
+    low, high = y.argmin(), y.argmax()
+    if y[low] == y[high]:
+        return
+    screened = np.append(_spread(np.arange(len(y))), [low, high])
+    with np.errstate(over="ignore"):
+        for position in np.flatnonzero(_rounds_to(X[screened], y[screened, None]).all(axis=0)):
+            column = X[:, position]
+            if column[low] != column[high] and _rounds_to(column, y).all():
+                yield int(position)
+    if ((y == y[low]) | (y == y[high])).all():
+        yield from (j for j in _relabellings(X, y == y[high]) if schema.columns[j].levels)
+
+
+def _rounds_to(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return (x == y) | (x == y.astype(np.float32)) | (x.astype(np.float32) == y)
+
+
+def _same(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return (a == b) | (np.isnan(a) & np.isnan(b))
+
+
+def _spread(rows: np.ndarray) -> np.ndarray:
+    """A few of the rows, which rule out nearly every column before it is read in full."""
+    return rows[:: len(rows) // _SCREENED_ROWS + 1]
