@@ -16,6 +16,8 @@ from hterf._scoring.values import LARGEST_EXACT_INTEGER, Kind, Values, kind_of, 
 
 Label = str | int | float | bool
 
+# Up to this many rows, converting each is quicker than building a lookup table.
+_FEW_ROWS = 16
 _NAIVE_EPOCH = datetime.datetime(1970, 1, 1)
 _ZONED_EPOCH = _NAIVE_EPOCH.replace(tzinfo=datetime.UTC)
 _ISO_DURATION = (
@@ -79,7 +81,10 @@ class Column:
     def encode(self, values: Values) -> np.ndarray:
         """(n,) numbers of any real dtype, which may be a view of the user's memory."""
         if values.kind == "number" and self.kind == "category":
-            values = values.as_labels()
+            values = values.as_labels() if self.levels else values
+        if values.kind == "category" and len(values.data) <= _FEW_ROWS:
+            labels, convert = [*values.labels, None], self.converter
+            return np.array([convert(labels[code]) for code in values.data.tolist()], np.float64)
         if values.kind == "category":
             used, convert = values.used(), self.converter
             # Level positions are exact in float32. The last entry serves the code -1.

@@ -21,11 +21,16 @@ def from_pandas(series: Any) -> Values:
 
     dtype = series.dtype
     if isinstance(dtype, np.dtype):
-        return from_numpy(np.asarray(series.values))
+        array = np.asarray(series.values)
+        long_objects = dtype.kind == "O" and len(array) > _FEW_ROWS
+        if long_objects and pd.api.types.infer_dtype(array) == "string":
+            codes, labels = pd.factorize(array)
+            return Values("category", codes, labels.tolist())
+        return from_numpy(array)
     array = series.array
     if isinstance(dtype, pd.CategoricalDtype):
         codes, categories = array.codes, dtype.categories
-        if len(codes) < len(categories):
+        if len(categories) > max(len(codes), _FEW_ROWS):
             present = codes >= 0
             labels = categories.take(codes[present]).tolist()
             codes = np.where(present, present.cumsum() - 1, -1)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Any, get_args
 
 import numpy as np
@@ -23,7 +23,7 @@ MAX_COLUMNS = 100_000
 MAX_ROWS = 500_000_000
 
 # Columns are written into the row-major result in tiles of this shape, which stay in cache.
-_TILE_ROWS, _TILE_COLUMNS = 2048, 32
+_TILE_ROWS, _TILE_COLUMNS = 2000, 64
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Schema:
         NaN stands for a missing value or an unseen level.
         """
         if is_plain(X) and self._all_numbers and X.shape[1] == len(self.columns):
-            return np.require(X, np.float64, "CA")
+            return np.require(X, np.float64, ("C", "A"))
         table = read_table(X)
         positions = self.locate(table)
         encoded = np.empty((table.n_rows, len(self.columns)))
@@ -64,17 +64,16 @@ class Schema:
         self.fill(encoded, pending.tolist(), map(table.column, positions[pending].tolist()))
         return encoded
 
-    def fill(self, encoded: np.ndarray, targets: Iterable[int], columns: Iterable[Values]) -> None:
-        """Encode `columns` as the features numbered `targets`, holding only a few at a time."""
-        pairs = zip(targets, columns, strict=True)
-        while batch := [
-            (target, self.columns[target].encode(values))
-            for target, values in islice(pairs, _TILE_COLUMNS)
-        ]:
+    def fill(self, encoded: np.ndarray, targets: Sequence[int], columns: Iterator[Values]) -> None:
+        """Encode `columns` as the features `targets` (increasing), holding a few at a time."""
+        for first in range(0, len(targets), _TILE_COLUMNS):
+            batch = targets[first : first + _TILE_COLUMNS]
+            numbers = [self.columns[target].encode(next(columns)) for target in batch]
+            adjacent = batch[-1] - batch[0] == len(batch) - 1
+            where = slice(batch[0], batch[-1] + 1) if adjacent else batch
             for start in range(0, len(encoded), _TILE_ROWS):
                 rows = slice(start, start + _TILE_ROWS)
-                for target, numbers in batch:
-                    encoded[rows, target] = numbers[rows]
+                encoded[rows, where] = np.array([x[rows] for x in numbers], dtype=np.float64).T
 
     def encode_one(self, mapping: Mapping[Any, Any]) -> np.ndarray:
         """Encode one row, given by field name, as (1, p). Other fields are ignored."""

@@ -38,7 +38,7 @@ class Table(NamedTuple):
             return self.read(position)
         except Unreadable as error:
             name = f"x{position}" if self.names is None else self.names[position]
-            raise TypeError(f"Column {name!r} {error}") from None
+            raise error.about(f"Column {name!r}") from None
 
 
 def is_from(library: str, value: Any, *classes: str) -> bool:
@@ -146,7 +146,7 @@ def read_vector(vector: Any, name: str) -> Values:
     try:
         return _read_vector(vector, name)
     except Unreadable as error:
-        raise TypeError(f"{name} {error}") from None
+        raise error.about(name) from None
 
 
 def _read_vector(vector: Any, name: str) -> Values:

@@ -106,13 +106,22 @@ def show_all(values: Sequence[Any], limit: int = 5) -> str:
     return ", ".join(map(show, values[:limit])) + rest
 
 
-class Unreadable(TypeError):
-    """A column holds something that is no number, label or time. The reader adds its name."""
+class Unreadable(Exception):
+    """A column holds something that is no number, label or time. The caller knows its name."""
 
-    def __init__(self, found: str) -> None:
-        super().__init__(
-            f"holds {found}, but each value of the argument must be a string, a number, a date, "
-            "a duration or missing. Convert the column or drop it."
+    def __init__(self, found: str, is_complex: bool = False) -> None:
+        self.found, self.is_complex = found, is_complex
+
+    def about(self, subject: str) -> Exception:
+        """The error for the user, in the words and types that scikit-learn has for it."""
+        if self.is_complex:
+            return ValueError(
+                f"{subject} holds {self.found}. Complex data not supported: pass the real and "
+                "imaginary parts separately."
+            )
+        return TypeError(
+            f"{subject} holds {self.found}, but each value of the argument must be a string, a "
+            "number, a date, a duration or missing. Convert it or drop it."
         )
 
 
@@ -125,10 +134,8 @@ def from_numpy(array: np.ndarray) -> Values:
         return Values("number", array)
     if kind in "Mm":
         return Values("datetime" if kind == "M" else "duration", seconds(array))
-    if kind == "c":
-        raise ValueError("Complex data not supported. Pass real and imaginary parts separately.")
-    if kind == "V":
-        raise Unreadable(f"values of dtype {array.dtype}")
+    if kind in "cV":
+        raise Unreadable(f"values of dtype {array.dtype}", is_complex=kind == "c")
     return from_objects(array.tolist())
 
 

@@ -67,7 +67,7 @@ def infer_column(name: str, values: Values) -> Column:
     if labels and not values.declared:
         examples = {kind_of(label): label for label in reversed(labels)}
         if "other" in examples:
-            raise TypeError(f"Column {name!r} {Unreadable(show(examples['other']))}")
+            raise Unreadable(show(examples["other"])).about(f"Column {name!r}")
         if len(examples) > 1:
             raise ValueError(
                 f"Column {name!r} mixes values of different types, such as "

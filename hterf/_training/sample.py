@@ -186,7 +186,7 @@ def _read_features(
             encoded = schema.encode(X)
         else:
             encoded = np.empty((table.n_rows, table.n_columns))
-            schema.fill(encoded, range(table.n_columns), columns)
+            schema.fill(encoded, range(table.n_columns), iter(columns))
     else:
         encoded = schema.encode(X)
     if rows.kept is not None:
