@@ -1,0 +1,254 @@
+"""Judge a model's effects on rows that it has not seen."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hterf._analysis.held_out import draw_seed, refit, sample_evidence
+from hterf._analysis.tables import Estimates, Report, Table, left_out
+from hterf._estimators.inference import Inference
+from hterf._statistics import ranking
+from hterf._statistics.averages import Evidence, average_effect
+from hterf._statistics.centering import fit_nuisance
+from hterf._statistics.estimates import Codes, Estimate, Floats, check_share, estimating
+from hterf._statistics.ranking import RankedFold
+from hterf._training.sample import causal_sample
+from hterf._training.sampling import assign_folds
+
+# The rows are cut into six folds. Two only train; each later one is scored by a model of those
+# before it. Plain cross-fitting would let two folds each vouch for the other's noise, which up to
+# doubles the variance of every metric below without showing in its standard error.
+N_FOLDS = 6
+N_TRAINING_FOLDS = 2
+
+
+class Evaluation(Report):
+    """How well scores find the rows that benefit, measured on held-out rows.
+
+    Made by `evaluate` and `evaluate_scores`.
+
+    Attributes
+    ----------
+    heterogeneity_p_value : float
+        One-sided, against the hypothesis that the effect does not rise with the score.
+        It is 1 for constant scores.
+    calibration_slope : Estimate or None
+        The slope of the effect on the score: 1 where differences between scores are right in
+        size, less where they are exaggerated. None for constant scores.
+    average_effect : Estimate
+        The mean effect of the held-out rows.
+    autoc : Estimate
+        The mean of `toc` over all shares. It is the sharper metric where few rows stand out.
+    qini : Estimate
+        The mean of share times `toc`, for effects that vary widely.
+    n_rows : int
+        How many held-out rows the metrics rest on.
+    unmatched_share : float
+        The share of held-out rows left out, for having no comparable row in the other arm.
+    """
+
+    def __init__(
+        self, evidence: Evidence, scores: Floats, fold: Codes, trust: Floats, level: float
+    ) -> None:
+        matched = evidence.matched
+        self.unmatched_share = evidence.unmatched_share
+        self.n_rows = int(matched.sum())
+        self._evidence = evidence = evidence.take(matched)
+        self._scores = scores = scores[matched]
+        self._level = level
+        with estimating("the held-out effect", "More rows or clusters are needed."):
+            self.average_effect = average_effect(evidence, "all", level)
+            self._folds = folds = ranking.rank_folds(evidence, scores, fold[matched])
+            trust = trust[np.unique(fold[matched])]
+            self.heterogeneity_p_value = ranking.heterogeneity_p_value(
+                evidence, scores, folds, trust
+            )
+            self.calibration_slope = ranking.calibration_slope(evidence, scores, folds, level)
+        self.autoc = self._metric(lambda u, _: ranking.autoc_curve(u))
+        self.qini = self._metric(lambda u, _: ranking.qini_curve(u))
+
+    def toc(self, share: float) -> Estimate:
+        """Estimate how far the effect in the best-scored `share` of rows exceeds the average."""
+        check_share(share, "share", closed=True)
+        if share == 0:
+            raise ValueError("share must be above 0, such as 0.2; got 0.")
+        return self._metric(lambda u, _: np.minimum(u, share) / share - u)
+
+    def policy_value(
+        self, budget: float = 1.0, cost: float | None = None, *, versus: str = "nobody"
+    ) -> Estimate:
+        """Estimate what treating the best-scored rows gains, per row of the whole population.
+
+        Parameters
+        ----------
+        budget : float, default=1.0
+            The share of rows to treat. Ties are broken by lot.
+        cost : float, optional
+            The cost of one treatment, in the outcome's units. It is taken off each effect, and
+            only rows that score above it are treated, up to the budget.
+        versus : {"nobody", "random", "everyone"}, default="nobody"
+            The policy to compare with. "random" treats as many rows, drawn by lot.
+        """
+        check_share(budget, "budget", closed=True)
+        if cost is not None and not (isinstance(cost, Real) and np.isfinite(cost)):
+            raise ValueError(f"cost must be one finite number, in units of y; got {cost!r}.")
+        if versus not in ("nobody", "random", "everyone"):
+            raise ValueError(f"versus must be 'nobody', 'random' or 'everyone'; got {versus!r}.")
+
+        def curve(u: Floats, fold: RankedFold) -> Floats:
+            share = budget if cost is None else min(budget, fold.share_above(cost))
+            return np.minimum(u, share) - u * {"nobody": 0, "random": share, "everyone": 1}[versus]
+
+        return self._metric(curve, cost or 0.0)
+
+    def quantile_effects(self, n_groups: int = 5) -> Estimates:
+        """Estimate the effect in equal groups by score, numbered from 1 for the highest scores."""
+        return Estimates(
+            "group by score",
+            {group + 1: self._metric(curve) for group, curve in enumerate(_groups(n_groups))},
+        )
+
+    def quantile_scores(self, n_groups: int = 5) -> Floats:
+        """Return the mean score of each group of `quantile_effects`."""
+        weights = [self._evidence.weight[fold.rows].sum() for fold in self._folds]
+        means = [
+            [np.diff(curve(fold.edges, fold)) @ fold.scores for curve in _groups(n_groups)]
+            for fold in self._folds
+        ]
+        return np.average(means, axis=0, weights=weights)
+
+    def _metric(self, curve: ranking.Curve, cost: float = 0.0) -> Estimate:
+        return ranking.rank_metric(self._evidence, self._folds, curve, self._level, cost)
+
+    def _blocks(self) -> list[str | Table]:
+        p_value = self.heterogeneity_p_value
+        metrics = {"average effect": self.average_effect, "AUTOC": self.autoc, "Qini": self.qini}
+        groups = []
+        if self.calibration_slope is None:
+            verdict = "No heterogeneity found: the scores are constant, so they rank no one."
+        else:
+            metrics["calibration slope"] = self.calibration_slope
+            groups.append(self._group_table())
+            verdict = (
+                f"Higher scores do mean larger effects (p = {p_value:.2g})."
+                if p_value < 1 - self._level
+                else f"No evidence that higher scores mean larger effects (p = {p_value:.2g})."
+            )
+        rows = f"Measured on {self.n_rows:,} held-out rows.{left_out(self.unmatched_share)}"
+        return [f"{verdict} {rows}", Estimates("", metrics)._table(), *groups]
+
+    def _group_table(self) -> Table:
+        labels = ["highest fifth", "second", "third", "fourth", "lowest fifth"]
+        table = Estimates("effect by score", dict(zip(labels, self.quantile_effects().values())))
+        return table._table().with_column(
+            "mean score", map("{:.3g}".format, self.quantile_scores())
+        )
+
+
+def _groups(n_groups: int) -> list[ranking.Curve]:
+    if not isinstance(n_groups, Integral) or not 1 <= n_groups <= 100:
+        raise ValueError(f"n_groups must be a whole number from 1 to 100; got {n_groups!r}.")
+
+    def curve(group: int) -> ranking.Curve:
+        return lambda u, _: np.clip(u * n_groups - group, 0, 1)
+
+    return [curve(group) for group in range(n_groups)]
+
+
+def evaluate(
+    estimator: Any,
+    X: Any,
+    y: ArrayLike,
+    treatment: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    propensity: ArrayLike | None = None,
+    level: float = 0.95,
+) -> Evaluation:
+    """Test whether an estimator finds real heterogeneity, and what targeting by it is worth.
+
+    Copies of the estimator are fitted on 2, 3, 4 and 5 sixths of the data, and each scores the
+    next sixth. The estimator itself is left as it is, fitted or not. Its `control`,
+    `random_state` and `n_jobs` apply.
+
+    Parameters
+    ----------
+    estimator : CausalForest, HTERF, GRF, TLearner or SLearner
+    X, y, treatment, sample_weight, groups, propensity
+        As for `fit`.
+    level : float, default=0.95
+        The confidence level of every interval.
+    """
+    if not isinstance(estimator, Inference):
+        raise TypeError(
+            f"estimator must be one of hterf's causal estimators; got {type(estimator).__name__}. "
+            "For any other model, pass its scores on held-out rows to hterf.evaluate_scores."
+        )
+    check_share(level, "level")
+    sample = causal_sample(
+        X,
+        y,
+        treatment,
+        control=estimator.control,
+        sample_weight=sample_weight,
+        groups=groups,
+        propensity=propensity,
+    )
+    seed = draw_seed(estimator.random_state)
+    fold = assign_folds(sample, N_FOLDS, seed)
+    scores = np.empty(len(fold))
+    for label in range(N_TRAINING_FOLDS, N_FOLDS):
+        model = refit(estimator, sample, np.flatnonzero(fold < label))
+        scores[fold == label] = model._predict_encoded(sample.X[fold == label])
+    evidence = sample_evidence(sample, fit_nuisance(sample, seed, estimator.n_jobs))
+    held_out = fold >= N_TRAINING_FOLDS
+    # Near the limit of detection, a model's correlation with the truth grows as sqrt(its rows).
+    trust = np.sqrt(np.arange(N_FOLDS))
+    return Evaluation(evidence.take(held_out), scores[held_out], fold[held_out], trust, level)
+
+
+def evaluate_scores(
+    scores: ArrayLike,
+    X: Any,
+    y: ArrayLike,
+    treatment: ArrayLike,
+    *,
+    control: Any = None,
+    sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    propensity: ArrayLike | None = None,
+    level: float = 0.95,
+    random_state: int | None = None,
+    n_jobs: int | None = None,
+) -> Evaluation:
+    """Judge any model's scores, on rows that the model was not fitted to.
+
+    Parameters
+    ----------
+    scores : array-like of shape (n_samples,)
+        Higher for rows thought to benefit more. They need be effects only for the calibration
+        slope and for a policy with a cost. Out-of-bag scores will not do: each depends on the
+        other rows' outcomes.
+    X, y, treatment, sample_weight, groups, propensity
+        The held-out rows, as for `fit`. X serves to adjust for confounding and to cut noise.
+    control, random_state, n_jobs
+        As for `CausalForest`.
+    level : float, default=0.95
+        The confidence level of every interval.
+    """
+    check_share(level, "level")
+    sample = causal_sample(
+        X,
+        y,
+        treatment,
+        control=control,
+        sample_weight=sample_weight,
+        groups=groups,
+        propensity=propensity,
+    )
+    values = sample.rows.numbers(scores, "scores")
+    evidence = sample_evidence(sample, fit_nuisance(sample, draw_seed(random_state), n_jobs))
+    return Evaluation(evidence, values, np.zeros(len(values), np.intp), np.ones(1), level)

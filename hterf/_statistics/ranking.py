@@ -1,0 +1,152 @@
+"""How well do scores rank held-out rows by their effect?
+
+Within a fold, let u in [0, 1] be a row's position from the highest score down. Every metric is the
+integral of effect(u) dC(u) for a `Curve` C: C(u) = min(u, q) treats the best share q, for example.
+Tied rows share an interval of u, and C's mean slope over it, so row order never matters. Scores
+are never compared across folds, where different models gave them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtr, xlogy
+
+from hterf._statistics.averages import Evidence
+from hterf._statistics.estimates import (
+    Codes,
+    Estimate,
+    Floats,
+    degrees_of_freedom,
+    jackknife_variance,
+    least_squares,
+    t_estimate,
+    weighted_mean,
+)
+
+Curve = Callable[[Floats, "RankedFold"], Floats]
+
+
+@dataclass(frozen=True)
+class RankedFold:
+    """One fold's rows, gathered into k ties from the highest score down."""
+
+    rows: Codes
+    tie: Codes  # each row's tie
+    scores: Floats  # (k,)
+    edges: Floats  # (k + 1,) positions from 0 to 1
+    effect: Floats  # (k,) mean doubly robust score around each tie
+
+    def share_above(self, score: float) -> float:
+        return float(self.edges[np.count_nonzero(self.scores > score)])
+
+
+def rank_folds(evidence: Evidence, scores: Floats, fold: Codes) -> list[RankedFold]:
+    ranked = []
+    for label in np.unique(fold):
+        rows = np.flatnonzero(fold == label)
+        negated, tie = np.unique(-scores[rows], return_inverse=True)
+        weight = evidence.weight[rows]
+        edges = np.append(0, np.cumsum(np.bincount(tie, weight)))
+        gains = np.append(0, np.cumsum(np.bincount(tie, weight * evidence.scores[rows])))
+        edges, gains = edges / edges[-1], gains / edges[-1]
+        middle, reach = (edges[:-1] + edges[1:]) / 2, len(rows) ** (-1 / 3) / 2
+        start = np.clip(middle - reach, 0, edges[:-1])
+        stop = np.clip(middle + reach, edges[1:], 1)
+        effect = (np.interp(stop, edges, gains) - np.interp(start, edges, gains)) / (stop - start)
+        ranked.append(RankedFold(rows, tie, -negated, edges, effect))
+    return ranked
+
+
+def autoc_curve(u: Floats) -> Floats:
+    """The mean over q of (the effect in the best share q) - (the average effect)."""
+    return -xlogy(u, u)
+
+
+def qini_curve(u: Floats) -> Floats:
+    """The same, with each q weighted by q."""
+    return u * (1 - u) / 2
+
+
+def rank_metric(
+    evidence: Evidence,
+    folds: list[RankedFold],
+    curve: Curve,
+    level: float,
+    cost: float = 0.0,
+) -> Estimate:
+    """Integrate (effect - cost) against the curve in each fold, and average over the folds."""
+    values, slopes = np.empty((2, len(evidence.weight)))
+    for fold in folds:
+        weight, net = evidence.weight[fold.rows], evidence.scores[fold.rows] - cost
+        widths = np.diff(fold.edges)
+        # A tie too light to widen its interval in floating point has no say.
+        slope = (np.diff(curve(fold.edges, fold)) / np.where(widths > 0, widths, 1))[fold.tie]
+        # A row also pushes those below it down the ranking. With c = C', its influence is
+        # c (score - effect) plus the sum, over the edges below it, of c times the effect's drop.
+        inner, step = fold.edges[1:-1], 1e-6
+        rise = curve(inner * (1 + step), fold) - curve(inner * (1 - step), fold)
+        drops = rise / (2 * step * inner) * -np.diff(fold.effect)
+        below = np.append(np.cumsum(drops[::-1])[::-1], 0)
+        ranking = below[fold.tie] - slope * (fold.effect[fold.tie] - cost)
+        values[fold.rows] = slope * net + ranking - np.average(ranking, weights=weight)
+        slopes[fold.rows] = slope
+    value, shifts = weighted_mean(values, evidence.weight, evidence.cluster)
+    pull = slopes * evidence.weight * evidence.residual_weight
+    degrees = degrees_of_freedom(pull, evidence.cluster)
+    return t_estimate(value, jackknife_variance(shifts), degrees, level)
+
+
+def calibration_slope(
+    evidence: Evidence, scores: Floats, folds: list[RankedFold], level: float
+) -> Estimate | None:
+    """The slope of the effect on the score within folds, or None if no fold's scores vary."""
+    return _slope(evidence, _centre_scores(evidence, scores, folds), folds, level)
+
+
+def heterogeneity_p_value(
+    evidence: Evidence, scores: Floats, folds: list[RankedFold], trust: Floats
+) -> float:
+    """Test, one-sided, that the effect rises with the score.
+
+    Each fold's scores are standardised and multiplied by its `trust`, so that a model counts for
+    more by having seen more rows, and not by being noisier.
+    """
+    centred = _centre_scores(evidence, scores, folds)
+    for fold, factor in zip(folds, trust, strict=True):
+        if len(fold.scores) > 1:
+            unit = centred[fold.rows] / np.abs(centred[fold.rows]).max()
+            spread = np.average(unit**2, weights=evidence.weight[fold.rows]) ** 0.5
+            centred[fold.rows] = factor * unit / spread
+    slope = _slope(evidence, centred, folds, level=0.95)
+    if slope is None or slope.std_error == 0:
+        return 1.0
+    return float(stdtr(slope.degrees_of_freedom, -slope.estimate / slope.std_error))
+
+
+def _centre_scores(evidence: Evidence, scores: Floats, folds: list[RankedFold]) -> Floats:
+    precision = evidence.weight * (evidence.treated - evidence.propensity) ** 2
+    centred = np.zeros(len(scores))
+    for fold in folds:
+        if len(fold.scores) > 1:
+            mean = np.average(scores[fold.rows], weights=precision[fold.rows])
+            centred[fold.rows] = scores[fold.rows] - mean
+    return centred
+
+
+def _slope(
+    evidence: Evidence, centred: Floats, folds: list[RankedFold], level: float
+) -> Estimate | None:
+    """Fit y - m = (w - e) (a constant per fold + slope * score), which divides by no propensity."""
+    if not centred.any():
+        return None
+    surprise, weight = evidence.treated - evidence.propensity, evidence.weight
+    outcome = evidence.residual + surprise * evidence.effect
+    for fold in folds:
+        weighted = (weight * surprise)[fold.rows]
+        constant = (weighted @ outcome[fold.rows]) / (weighted @ surprise[fold.rows])
+        outcome[fold.rows] -= constant * surprise[fold.rows]
+    design = (surprise * centred)[:, None]
+    (slope,), (shifts,), (pull,) = least_squares(design, outcome, weight, evidence.cluster)
+    degrees = degrees_of_freedom(pull, evidence.cluster)
+    return t_estimate(slope, jackknife_variance(shifts), degrees, level)

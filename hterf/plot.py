@@ -1,0 +1,228 @@
+"""Plots of fitted estimators and of their evaluations. They need the extra `plot`.
+
+Each function draws on `ax`, or on a new figure, and returns the axes.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from matplotlib import pyplot
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+from sklearn.utils.validation import check_is_fitted
+
+from hterf._analysis.covariates import SECONDS_PER_DAY, decode, find_column
+from hterf._analysis.evaluate import Evaluation
+from hterf._analysis.summary import NO_HETEROGENEITY
+from hterf._scoring.schema import Column
+from hterf._statistics.averages import average_effect
+from hterf._statistics.estimates import Codes, Estimate, Floats, NotEstimable
+
+__all__ = ["calibration", "effect_by", "effects", "importance", "overlap", "qini", "toc"]
+
+_MAX_LEVELS = 20
+_SHARES = np.linspace(0.05, 1, 20)
+
+
+def effects(estimator: Any, X: Any = None, *, ax: Axes | None = None) -> Axes:
+    """Draw the distribution of fitted effects: of the training rows, or of the rows X."""
+    check_is_fitted(estimator)
+    if X is None:
+        values, weight = _training_effects(estimator), estimator._sample.weight
+    else:
+        values = estimator.predict(X)
+        weight = np.ones(len(values))
+    ax = _axes(ax, "fitted effect", "share of rows")
+    if np.ptp(values) > 1e-9 * np.abs(values).max():
+        ax.hist(values, bins=40, weights=weight / weight.sum())
+    else:
+        ax.vlines(values[0], 0, 1, linewidth=6, label=f"{values[0]:.3g} for every row")
+        ax.legend()
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    return ax
+
+
+def effect_by(
+    estimator: Any,
+    column: str | int,
+    *,
+    n_bins: int = 8,
+    level: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the average effect along a column, with its band, beside the model's fitted effects.
+
+    The band joins the doubly robust intervals of `n_bins` equally filled bins. A category shows
+    its 20 commonest levels. A bin or level whose effect cannot be estimated is left blank.
+    """
+    evidence, sample = estimator._evidence(), estimator._sample
+    position = find_column(sample.schema, column, "column")
+    described, values = sample.schema.columns[position], sample.X[:, position]
+    members = _bins(described, values, n_bins)
+    estimates = np.full((3, len(members)), np.nan)
+    for index, rows in enumerate(members):
+        with suppress(NotEstimable):
+            estimates[:, index] = _ends([average_effect(evidence.take(rows), "all", level)])[:, 0]
+    fitted = _training_effects(estimator)
+    means = [np.average(fitted[rows], weights=sample.weight[rows]) for rows in members]
+    label = f"average effect, {100 * level:g}% interval"
+
+    if described.kind == "category":
+        ax = _axes(ax, "effect", described.name)
+        places = np.arange(len(members))
+        errors = np.abs(estimates[1:] - estimates[0])
+        ax.errorbar(estimates[0], places, xerr=errors, fmt="o", label=label)
+        ax.plot(means, places, "x", color="C1", zorder=3, label="mean fitted effect")
+        levels = [decode(described, values[rows[0]]) for rows in members]
+        _name_rows(ax, ["(missing)" if each is None else str(each) for each in levels])
+        ax.axvline(0, color="grey", linewidth=0.8)
+    else:
+        centres: Any = np.array([np.median(values[rows]) for rows in members])
+        name = described.name
+        if described.kind == "datetime":
+            centres = centres.astype("datetime64[s]")
+        elif described.kind == "duration":
+            centres, name = centres / SECONDS_PER_DAY, f"{name} (days)"
+        if hidden := np.count_nonzero(~np.isfinite(values)):
+            name += f" (not shown: {hidden:,} rows without a finite value)"
+        ax = _axes(ax, name, "effect")
+        _band(ax, centres, estimates, label, marker="o")
+        ax.plot(centres, means, "--", color="C1", label="mean fitted effect")
+    ax.legend()
+    return ax
+
+
+def importance(estimator: Any, *, n_columns: int = 15, ax: Axes | None = None) -> Axes:
+    """Draw a forest's `feature_importances_`, for the `n_columns` most important columns."""
+    check_is_fitted(estimator)
+    values = estimator.feature_importances_
+    top = np.argsort(-values, kind="stable")[:n_columns]
+    ax = _axes(ax, "importance", "")
+    ax.barh(np.arange(len(top)), values[top])
+    names = estimator._sample.schema.names
+    _name_rows(ax, [names[position] for position in top])
+    if not values.any():
+        ax.set_xlim(0, 1)
+        ax.text(
+            0.5, 0.5, NO_HETEROGENEITY.replace(": ", ":\n"), ha="center", transform=ax.transAxes
+        )
+    return ax
+
+
+def overlap(estimator: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw each arm's propensities, and shade those at which the other arm is lacking."""
+    evidence = estimator._evidence()
+    propensity = evidence.propensity
+    ax = _axes(ax, "propensity (probability of treatment)", "share of the arm")
+    edges = np.linspace(0, min(1, 2 * propensity.max()), 42).tolist()
+    arms = zip(("control", "treated"), estimator.treatments_, (~evidence.treated, evidence.treated))
+    for role, label, arm in arms:
+        shares = evidence.weight[arm] / evidence.weight[arm].sum()
+        ax.hist(propensity[arm], edges, weights=shares, alpha=0.6, label=f"{role} ({label})")
+    for rows, end, lacking in (
+        (evidence.lacks_treated, 0, "treated row"),
+        (evidence.lacks_control, 1, "control"),
+    ):
+        if rows.any():
+            share = np.average(rows, weights=evidence.weight)
+            span = np.append(propensity[rows], end)
+            label = f"no comparable {lacking} ({share:.0%} of rows)"
+            ax.axvspan(span.min(), span.max(), color="C3", alpha=0.25, label=label)
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    for text in ax.legend().get_texts():
+        text.set_parse_math(False)
+    return ax
+
+
+def calibration(result: Evaluation, *, n_groups: int = 5, ax: Axes | None = None) -> Axes:
+    """Draw held-out effects against mean scores, for groups of rows ranked by score."""
+    _check_evaluation(result)
+    scores = result.quantile_scores(n_groups)
+    estimates = _ends(list(result.quantile_effects(n_groups).values()))
+    ax = _axes(ax, "mean score of the group", "held-out effect")
+    errors = np.abs(estimates[1:] - estimates[0])
+    ax.errorbar(scores, estimates[0], yerr=errors, fmt="o", label=_interval_label(result))
+    ax.axline((scores[0], scores[0]), slope=1, color="grey", linestyle="--", label="calibrated")
+    ax.legend()
+    return ax
+
+
+def toc(result: Evaluation, *, ax: Axes | None = None) -> Axes:
+    """Draw how far the effect among the best-scored rows exceeds the average effect."""
+    _check_evaluation(result)
+    ax = _axes(ax, "best-scored share of rows", "effect above the average")
+    _band(ax, _SHARES, _ends([result.toc(share) for share in _SHARES]), _interval_label(result))
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.legend(title=f"AUTOC {result.autoc.estimate:.3g}")
+    return ax
+
+
+def qini(result: Evaluation, *, ax: Axes | None = None) -> Axes:
+    """Draw the gain from treating the best-scored share, beside that from treating by lot."""
+    _check_evaluation(result)
+    shares = np.append(0, _SHARES)
+    gains = _ends([result.policy_value(share) for share in shares])
+    ax = _axes(ax, "share of rows treated", "gain per row of the population")
+    _band(ax, shares, gains, f"by score, {_interval_label(result)}")
+    ax.plot([0, 1], [0, gains[0, -1]], "--", color="grey", label="by lot")
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.legend(title=f"Qini {result.qini.estimate:.3g}")
+    return ax
+
+
+def _axes(ax: Axes | None, x_label: str, y_label: str) -> Axes:
+    if ax is None:
+        ax = pyplot.subplots(layout="constrained")[1]
+    ax.set_xlabel(x_label, parse_math=False)
+    ax.set_ylabel(y_label, parse_math=False)
+    return ax
+
+
+def _name_rows(ax: Axes, names: list[str]) -> None:
+    ax.set_yticks(np.arange(len(names)), names, parse_math=False)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+
+
+def _band(ax: Axes, x: Any, estimates: Floats, label: str, marker: str = "") -> None:
+    (line,) = ax.plot(x, estimates[0], marker=marker, label=label)
+    ax.fill_between(x, estimates[1], estimates[2], color=line.get_color(), alpha=0.2, linewidth=0)
+    ax.axhline(0, color="grey", linewidth=0.8)
+
+
+def _ends(estimates: list[Estimate]) -> Floats:
+    """(3, k): the estimates, their lower ends and their upper ends."""
+    return np.array([(each.estimate, each.lower, each.upper) for each in estimates]).T
+
+
+def _interval_label(result: Evaluation) -> str:
+    return f"held out, {100 * result.autoc.level:g}% interval"
+
+
+def _check_evaluation(result: Evaluation) -> None:
+    if not isinstance(result, Evaluation):
+        raise TypeError(f"result must come from hterf.evaluate; got {type(result).__name__}.")
+
+
+def _training_effects(estimator: Any) -> Floats:
+    """Out of bag for a forest, in sample otherwise."""
+    if hasattr(estimator, "oob_prediction_"):
+        return estimator.oob_prediction_[estimator._sample.kept]
+    return estimator._predict_encoded(estimator._sample.X)
+
+
+def _bins(column: Column, values: Floats, n_bins: int) -> list[Codes]:
+    if column.kind == "category":
+        _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+        commonest = np.sort(np.argsort(-counts, kind="stable")[:_MAX_LEVELS])
+        return [np.flatnonzero(codes == code) for code in commonest]
+    rows = np.flatnonzero(np.isfinite(values))
+    if not len(rows):
+        raise ValueError(f"Column {column.name!r} has no finite value to plot against.")
+    if n_bins < 1:
+        raise ValueError(f"n_bins must be 1 or more; got {n_bins!r}.")
+    cuts = np.unique(values[rows])
+    if len(cuts) > n_bins:
+        cuts = np.quantile(values[rows], np.arange(1, n_bins) / n_bins, method="lower")
+    codes = np.searchsorted(cuts, values[rows])
+    return [rows[codes == code] for code in np.unique(codes)]
