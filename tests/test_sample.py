@@ -96,6 +96,7 @@ def test_dates_as_text_are_refused(spelling):
     "labels",
     [
         ["1", "2", "3+"],
+        ["1", "2", "3", "unknown"],
         ["10%", "20%"],
         ["2024-01-01", "2024-02-01"],
         ["Lyon", "lyon"],
@@ -114,6 +115,10 @@ def test_ordinary_text_is_a_category(labels):
     ("values", "error", "cause"),
     [
         (cycle(["0,5", "1,0", "1,5"]), ValueError, "numbers as text"),
+        (["1", "2"] * 199 + ["3", "#N/A"], ValueError, "numbers as text.*#N/A"),
+        (cycle(["1", "\N{MINUS SIGN}1"]), ValueError, "numbers as text"),
+        (cycle(["1 ", "2", "1"]), ValueError, "numbers as text"),
+        (cycle(["True ", "False", "False"]), ValueError, "booleans as text"),
         ([f"user-{row}" for row in range(N)], ValueError, "an id"),
         (cycle([1, "a", 2]), ValueError, "mixes"),
         (cycle([DAYS[0], DAYS[1].tz_localize("UTC"), None]), ValueError, "time zone"),
@@ -213,6 +218,13 @@ def test_malformed_vectors_are_named(name):
     for bad in (W[1:], np.ones((N, 2)), "column", {0: 1}, iter(W), masked, [{}] * N, W + 1j):
         with pytest.raises((ValueError, TypeError), match=f"^{name}"):
             causal_sample(X, **{"y": Y, "treatment": W, name: bad})
+
+
+def test_messages_name_the_column_that_a_vector_came_from():
+    with pytest.raises(ValueError, match=r"^y \(column 'spend'\) is missing"):
+        causal_sample(X, pl.Series("spend", [None, *Y[1:]]), W)
+    with pytest.raises(ValueError, match=r"^treatment \(column 'arm'\) has the labels"):
+        causal_sample(X, Y, pd.Series(W + 1, name="arm"))
 
 
 def test_indexes_are_compared_by_their_labels():

@@ -25,6 +25,8 @@ from hterf._scoring.values import (
 FEW_LEVELS = 20
 # Text with more levels than this share of its rows is an id.
 ID_SHARE = 0.75
+# A word among numbers, in no more than this share of the rows, is a slip and not a level.
+STRAY_SHARE = 0.01
 
 _UNIT = r"(?:[^\w\s.,+\-(]|[A-Z]{1,2}\$|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|kr\.?|zł)"
 _SIGN = "[-+\N{MINUS SIGN}]"
@@ -79,7 +81,7 @@ def infer_column(name: str, values: Values) -> Column:
 
     distinct = set(map(as_label, labels))
     if labels and not values.declared:
-        _check_text(name, labels, len(distinct), int(np.count_nonzero(~values.missing())))
+        _check_text(name, values, labels, len(distinct))
     if len(distinct) > MAX_LEVELS:
         raise ValueError(
             f"Column {name!r} has {len(distinct):,} levels, such as {show(labels[0])}; the limit "
@@ -111,30 +113,37 @@ def _check_distinct_as_floats(name: str, increasing: np.ndarray) -> None:
         )
 
 
-def _check_text(name: str, labels: list[Any], n_levels: int, n_present: int) -> None:
+def _check_text(name: str, values: Values, labels: list[Any], n_levels: int) -> None:
     """Refuse numbers, dates and ids held as text: as labels they would lose their meaning."""
     # A thousand levels, evenly spread, are enough to judge by.
-    texts = {str(as_label(label)): label for label in labels[:: len(labels) // 1000 + 1]}
+    judged = labels[:: len(labels) // 1000 + 1]
+    n_present = np.count_nonzero(~values.missing())
     few = n_levels <= FEW_LEVELS and 2 * n_levels <= n_present
 
-    dates = [texts[text] for text in texts if _DATE.fullmatch(text)]
-    if not few and 2 * len(dates) > len(texts):
+    dates = [label for label in judged if _DATE.fullmatch(str(as_label(label)))]
+    if not few and 2 * len(dates) > len(judged):
         raise ValueError(
             f"Column {name!r} holds dates or times as text, such as {show(dates[0])}. Convert it "
             f"(pandas.to_datetime with its format, or polars' str.to_datetime), {_DROP_OR_DECLARE}"
         )
 
-    numbers = [texts[text] for text in texts if _NUMBER.fullmatch(text)]
-    # A comma or padding shows that a reader failed to parse numbers, however few they are.
-    misread = [text for text in numbers if "," in str(text) or text != text.strip()]
-    if (misread or not few) and 2 * len(numbers) > len(texts):
+    numbers = list(filter(_is_number, judged))
+    misread = list(filter(_is_misread, numbers))
+    if 2 * len(numbers) > len(judged) and (not few or misread or _has_stray_word(values)):
         strays = [label for label in labels[:100_000] if not _is_number(label)]
         beside = f", beside {show_all(strays, 3)}" if strays else ""
         raise ValueError(
             f"Column {name!r} holds numbers as text, such as {show((misread or numbers)[0])}"
-            f"{beside}. Convert it (read_csv has options for the decimal mark, the thousands mark "
+            f"{beside}. Convert it (read_csv has options for decimal and thousands marks, spaces "
             f"and missing values), {_DROP_OR_DECLARE}"
         )
+
+    if {str(as_label(label)).lower() for label in judged} <= {"true", "false"}:
+        for label in filter(_is_misread, labels):
+            raise ValueError(
+                f"Column {name!r} holds booleans as text with stray spaces, such as {show(label)}. "
+                f"Convert it, {_DROP_OR_DECLARE}"
+            )
 
     if n_levels > max(FEW_LEVELS, ID_SHARE * n_present):
         raise ValueError(
@@ -146,3 +155,23 @@ def _check_text(name: str, labels: list[Any], n_levels: int, n_present: int) -> 
 
 def _is_number(label: Any) -> bool:
     return _NUMBER.fullmatch(str(as_label(label))) is not None
+
+
+def _is_misread(label: Any) -> bool:
+    """Whether it is spelled in a way that makes a file reader give up and return text."""
+    text = str(label)
+    foreign = any(not sign.isascii() and (sign.isdigit() or sign in _SIGN) for sign in text)
+    return "," in text or text != text.strip() or foreign
+
+
+def _has_stray_word(values: Values) -> bool:
+    """Whether a rare word such as "n/a", and no band such as "5+" or "<1", is among numbers."""
+    words = [
+        position
+        for position in values.used()
+        if kind_of(label := values.labels[position])
+        and not _is_number(label)
+        and not re.match(r"[\d<>≤≥]", str(as_label(label)))
+    ]
+    count = np.count_nonzero(np.isin(values.data, words))
+    return bool(0 < count <= max(1, STRAY_SHARE * len(values.data)))

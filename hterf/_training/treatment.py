@@ -9,7 +9,7 @@ import numpy as np
 
 from hterf._scoring.column import Label, as_label, label_order
 from hterf._scoring.values import Values, kind_of, show
-from hterf._training.vectors import Rows
+from hterf._training.vectors import Rows, titled
 
 _LABELS_SHOWN = 8
 
@@ -23,38 +23,38 @@ def read_treatment(
     """
     if treatment is None:
         raise ValueError("treatment is required: pass treatment=, with one label per row.")
-    values = rows.values(treatment, "treatment")
+    values, name = rows.values(treatment, "treatment"), titled(treatment, "treatment")
     if values.kind in ("datetime", "duration"):
         raise ValueError(
-            f"treatment holds {values.kind}s. Pass two labels, such as whether the date is present."
+            f"{name} holds {values.kind}s. Pass two labels, such as whether the date is present."
         )
     values = values.as_labels()
 
     missing = values.missing()
     if missing.any():
         raise ValueError(
-            f"treatment is missing in {rows.where(missing)}; its labels are {_tally(values)}. "
+            f"{name} is missing in {rows.where(missing)}; its labels are {_tally(values)}. "
             "Drop or fill in those rows; empty rows of a file are read as missing."
         )
     labels = sorted(map(as_label, set(values.present_labels())), key=label_order)
     spellings = {label.casefold() if isinstance(label, str) else label for label in labels}
     if len(spellings) < len(labels):
         raise ValueError(
-            f"treatment has labels that differ only in case or spaces: {_tally(values)}. "
+            f"{name} has labels that differ only in case or spaces: {_tally(values)}. "
             "Spell each of the two arms in one way."
         )
     if len(labels) != 2:
         advice = "Both arms are needed." if len(labels) < 2 else "Keep the rows of two arms."
         raise ValueError(
-            f"treatment must have exactly two labels, but has {len(labels):,}: {_tally(values)}. "
+            f"{name} must have exactly two labels, but has {len(labels):,}: {_tally(values)}. "
             f"{advice}"
         )
 
     if known is None:
-        known = _order_arms(labels, control, values)
+        known = _order_arms(labels, control, values, name)
     elif set(labels) != set(known):
         raise ValueError(
-            f"treatment has the labels {_tally(values)}, but the model was trained on "
+            f"{name} has the labels {_tally(values)}, but the model was trained on "
             f"{show(known[0])} and {show(known[1])}. Use the same labels."
         )
     is_treated = np.zeros(len(values.labels), dtype=bool)
@@ -63,17 +63,17 @@ def read_treatment(
     return is_treated[values.data], known
 
 
-def _order_arms(labels: list[Label], control: Any, values: Values) -> tuple[Label, ...]:
+def _order_arms(labels: list[Label], control: Any, values: Values, name: str) -> tuple[Label, ...]:
     if control is None:
         if labels != [0, 1]:
             raise ValueError(
-                f"treatment has the labels {_tally(values)}. Say which is the control, with "
+                f"{name} has the labels {_tally(values)}. Say which is the control, with "
                 f"control={show(labels[0])} or control={show(labels[1])}."
             )
         return tuple(labels)
     if kind_of(control) is None or as_label(control) not in labels:
         raise ValueError(
-            f"control={show(control)} is not a label of treatment, which has {_tally(values)}. "
+            f"control={show(control)} is not a label of {name}, which has {_tally(values)}. "
             "Pass one of those."
         )
     return tuple(labels if labels[0] == as_label(control) else reversed(labels))

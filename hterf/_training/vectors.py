@@ -53,7 +53,7 @@ class Rows(NamedTuple):
 
     def numbers(self, vector: Any, name: str) -> np.ndarray:
         """Read finite numbers, as a new float64 array."""
-        values = self.values(vector, name)
+        values, name = self.values(vector, name), titled(vector, name)
         if values.kind in ("datetime", "duration"):
             raise ValueError(
                 f"{name} must hold numbers, but holds {values.kind}s. "
@@ -83,7 +83,7 @@ class Rows(NamedTuple):
 
     def codes(self, vector: Any, name: str) -> np.ndarray:
         """Read ids of any type, as intp codes 0, 1, ... in order of first appearance."""
-        values = self.values(vector, name)
+        values, name = self.values(vector, name), titled(vector, name)
         missing = values.missing()
         if missing.any():
             raise ValueError(
@@ -140,6 +140,16 @@ class Rows(NamedTuple):
                     f".loc[{self.source}.index], or pass .to_numpy() if the rows already "
                     "match by position."
                 )
+
+
+def titled(vector: Any, name: str) -> str:
+    """The argument's name for a message, with that of the column it was taken from."""
+    column = getattr(vector, "name", None)
+    return (
+        f"{name} (column {column!r})"
+        if isinstance(column, str) and column not in ("", name)
+        else name
+    )
 
 
 def renumber(ids: np.ndarray) -> np.ndarray:
