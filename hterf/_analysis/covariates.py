@@ -16,13 +16,13 @@ MAX_NUMERIC_LEVELS = 50
 SECONDS_PER_DAY = 86_400
 
 
-def find_column(schema: Schema, column: str | int, argument: str) -> int:
+def find_column(schema: Schema, column: Any, argument: str) -> int:
     """The position of a column given by name or by position."""
     names = schema.names
     if isinstance(column, str | Integral):
         if str(column) in names:
             return names.index(str(column))
-        if not isinstance(column, str) and 0 <= column < len(names):
+        if not isinstance(column, str) and 0 <= int(column) < len(names):
             return int(column)
     raise ValueError(
         f"{argument} must give a column of X by name or position, but has {show(column)}. "

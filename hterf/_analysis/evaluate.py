@@ -1,6 +1,5 @@
 """Judge a model's effects on rows that it has not seen."""
 
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -8,12 +7,11 @@ from numpy.typing import ArrayLike
 
 from hterf._analysis.held_out import draw_seed, refit, sample_evidence
 from hterf._analysis.tables import Estimates, Report, Table, left_out
-from hterf._estimators.inference import Inference
+from hterf._estimators.base import CausalEstimator
 from hterf._statistics import ranking
 from hterf._statistics.averages import Evidence, average_effect
 from hterf._statistics.centering import fit_nuisance
 from hterf._statistics.estimates import Codes, Estimate, Floats, check_share, estimating
-from hterf._statistics.ranking import RankedFold
 from hterf._training.sample import causal_sample
 from hterf._training.sampling import assign_folds
 
@@ -66,15 +64,15 @@ class Evaluation(Report):
                 evidence, scores, folds, trust
             )
             self.calibration_slope = ranking.calibration_slope(evidence, scores, folds, level)
-        self.autoc = self._metric(lambda u, _: ranking.autoc_curve(u))
-        self.qini = self._metric(lambda u, _: ranking.qini_curve(u))
+        self.autoc = self._metric(ranking.autoc_curve)
+        self.qini = self._metric(ranking.qini_curve)
 
     def toc(self, share: float) -> Estimate:
         """Estimate how far the effect in the best-scored `share` of rows exceeds the average."""
         check_share(share, "share", closed=True)
         if share == 0:
             raise ValueError("share must be above 0, such as 0.2; got 0.")
-        return self._metric(lambda u, _: np.minimum(u, share) / share - u)
+        return self._metric(lambda u: np.minimum(u, share) / share - u)
 
     def policy_value(
         self, budget: float = 1.0, cost: float | None = None, *, versus: str = "nobody"
@@ -92,16 +90,13 @@ class Evaluation(Report):
             The policy to compare with. "random" treats as many rows, drawn by lot.
         """
         check_share(budget, "budget", closed=True)
-        if cost is not None and not (isinstance(cost, Real) and np.isfinite(cost)):
+        if cost is not None and not (
+            isinstance(cost, int | float | np.number) and np.isfinite(cost)
+        ):
             raise ValueError(f"cost must be one finite number, in units of y; got {cost!r}.")
         if versus not in ("nobody", "random", "everyone"):
             raise ValueError(f"versus must be 'nobody', 'random' or 'everyone'; got {versus!r}.")
-
-        def curve(u: Floats, fold: RankedFold) -> Floats:
-            share = budget if cost is None else min(budget, fold.share_above(cost))
-            return np.minimum(u, share) - u * {"nobody": 0, "random": share, "everyone": 1}[versus]
-
-        return self._metric(curve, cost or 0.0)
+        return ranking.policy_value(self._evidence, self._folds, budget, cost, versus, self._level)
 
     def quantile_effects(self, n_groups: int = 5) -> Estimates:
         """Estimate the effect in equal groups by score, numbered from 1 for the highest scores."""
@@ -114,13 +109,13 @@ class Evaluation(Report):
         """Return the mean score of each group of `quantile_effects`."""
         weights = [self._evidence.weight[fold.rows].sum() for fold in self._folds]
         means = [
-            [np.diff(curve(fold.edges, fold)) @ fold.scores for curve in _groups(n_groups)]
+            [np.diff(curve(fold.edges)) @ fold.scores for curve in _groups(n_groups)]
             for fold in self._folds
         ]
         return np.average(means, axis=0, weights=weights)
 
-    def _metric(self, curve: ranking.Curve, cost: float = 0.0) -> Estimate:
-        return ranking.rank_metric(self._evidence, self._folds, curve, self._level, cost)
+    def _metric(self, curve: ranking.Curve) -> Estimate:
+        return ranking.rank_metric(self._evidence, self._folds, curve, self._level)
 
     def _blocks(self) -> list[str | Table]:
         p_value = self.heterogeneity_p_value
@@ -148,17 +143,17 @@ class Evaluation(Report):
 
 
 def _groups(n_groups: int) -> list[ranking.Curve]:
-    if not isinstance(n_groups, Integral) or not 1 <= n_groups <= 100:
+    if not isinstance(n_groups, int | np.integer) or not 1 <= n_groups <= 100:
         raise ValueError(f"n_groups must be a whole number from 1 to 100; got {n_groups!r}.")
 
     def curve(group: int) -> ranking.Curve:
-        return lambda u, _: np.clip(u * n_groups - group, 0, 1)
+        return lambda u: np.clip(u * n_groups - group, 0, 1)
 
     return [curve(group) for group in range(n_groups)]
 
 
 def evaluate(
-    estimator: Any,
+    estimator: CausalEstimator,
     X: Any,
     y: ArrayLike,
     treatment: ArrayLike,
@@ -182,7 +177,7 @@ def evaluate(
     level : float, default=0.95
         The confidence level of every interval.
     """
-    if not isinstance(estimator, Inference):
+    if not isinstance(estimator, CausalEstimator):
         raise TypeError(
             f"estimator must be one of hterf's causal estimators; got {type(estimator).__name__}. "
             "For any other model, pass its scores on held-out rows to hterf.evaluate_scores."
@@ -198,12 +193,12 @@ def evaluate(
         propensity=propensity,
     )
     seed = draw_seed(estimator.random_state)
+    evidence = sample_evidence(sample, fit_nuisance(sample, seed, estimator.n_jobs))
     fold = assign_folds(sample, N_FOLDS, seed)
     scores = np.empty(len(fold))
     for label in range(N_TRAINING_FOLDS, N_FOLDS):
         model = refit(estimator, sample, np.flatnonzero(fold < label))
         scores[fold == label] = model._predict_encoded(sample.X[fold == label])
-    evidence = sample_evidence(sample, fit_nuisance(sample, seed, estimator.n_jobs))
     held_out = fold >= N_TRAINING_FOLDS
     # Near the limit of detection, a model's correlation with the truth grows as sqrt(its rows).
     trust = np.sqrt(np.arange(N_FOLDS))

@@ -6,6 +6,7 @@ from sklearn.base import clone
 from sklearn.utils import check_random_state
 
 from hterf._statistics.averages import Evidence, gather_evidence
+from hterf._statistics.centering import Nuisance
 from hterf._statistics.estimates import Codes
 from hterf._training.checks import check_arms
 from hterf._training.sample import Sample
@@ -15,7 +16,7 @@ def draw_seed(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(2**31 - 1))
 
 
-def sample_evidence(sample: Sample, nuisance: Any) -> Evidence:
+def sample_evidence(sample: Sample, nuisance: Nuisance) -> Evidence:
     return gather_evidence(
         sample.y,
         sample.treated,

@@ -1,12 +1,11 @@
 """A shallow tree of who benefits: chosen on one half of the rows, measured on the other."""
 
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from hterf._analysis.held_out import draw_seed, refit
+from hterf._analysis.held_out import refit
 from hterf._analysis.rules import Rule, best_rule, describe
 from hterf._analysis.tables import Estimates, Table, left_out
 from hterf._scoring.schema import Schema
@@ -43,12 +42,12 @@ class Segments(Estimates):
     """
 
     def __init__(self, estimator: Any, max_depth: int, min_share: float, level: float) -> None:
-        if not isinstance(max_depth, Integral) or max_depth < 1:
+        if not isinstance(max_depth, int | np.integer) or max_depth < 1:
             raise ValueError(f"max_depth must be a whole number, 1 or more; got {max_depth!r}.")
         check_share(min_share, "min_share")
         check_share(level, "level")
         sample, evidence = estimator._sample, estimator._evidence()
-        half = assign_folds(sample, 2, draw_seed(estimator.random_state)) == 0
+        half = assign_folds(sample, 2, estimator._seed) == 0
         # The fitted model has seen every outcome, so the rules come from a copy that has not.
         choosing = np.flatnonzero(half)
         fitted = np.zeros(len(half))
@@ -114,7 +113,7 @@ def _grow(
     if np.ptp(fitted[root.choosing]) == 0:
         return [root]
     fitted = fitted - np.average(fitted[root.choosing], weights=weight[root.choosing])
-    min_gain = MIN_GAIN * weight[root.choosing] @ fitted[root.choosing] ** 2
+    min_gain = MIN_GAIN * float(weight[root.choosing] @ fitted[root.choosing] ** 2)
     min_weight = min_share * weight[root.choosing].sum()
 
     def leaves(segment: _Segment) -> list[_Segment]:

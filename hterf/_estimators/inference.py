@@ -14,6 +14,7 @@ from hterf._analysis.summary import Summary
 from hterf._analysis.tables import Estimates
 from hterf._statistics import averages
 from hterf._statistics.averages import Evidence
+from hterf._statistics.centering import Nuisance
 from hterf._statistics.estimates import Codes, Estimate, estimating
 from hterf._training.sample import Sample
 
@@ -23,7 +24,7 @@ class Inference:
 
     _sample: Sample
 
-    def _nuisance(self) -> Any:
+    def _nuisance(self) -> Nuisance:
         raise NotImplementedError
 
     @overload

@@ -157,12 +157,14 @@ def _shares(evidence: Evidence, target: str) -> tuple[Floats, Floats, Floats]:
     if w.all() or not w.any():
         raise NotEstimable(f"it has no {'control' if w.any() else 'treated'} rows")
     # The target's density is the sample's times `tilt`; `member` is unbiased for that given x.
-    tilt, member = {
-        "all": lambda: (1.0, 1.0),
-        "treated": lambda: (e, w),
-        "control": lambda: (1 - e, ~w),
-        "overlap": lambda: (e * (1 - e), (w - e) ** 2),
-    }[target]()
+    tilt: Floats | float = 1.0
+    member: np.ndarray | float = 1.0
+    if target == "treated":
+        tilt, member = e, w
+    elif target == "control":
+        tilt, member = 1 - e, ~w
+    elif target == "overlap":
+        tilt, member = e * (1 - e), (w - e) ** 2
     resembling = evidence.weight * tilt / np.where(w, e, 1 - e)
     population, treated, control = evidence.weight * member, resembling * w, resembling * ~w
     return population / population.sum(), treated / treated.sum(), control / control.sum()

@@ -171,7 +171,7 @@ def least_squares(
     return coefficients, inverse @ shifts.T, pull
 
 
-def _cluster_shifts(basis: Floats, residual: Floats) -> Floats:
+def _cluster_shifts(basis: Floats, residual: Floats) -> np.ndarray:
     """(I - Q'Q)^-1 Q' r = Q' (I - QQ')^-1 r for a stack of clusters, by the smaller system."""
     transposed = basis.transpose(0, 2, 1)
     tall = basis.shape[1] > basis.shape[2]

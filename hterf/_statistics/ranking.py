@@ -24,7 +24,7 @@ from hterf._statistics.estimates import (
     weighted_mean,
 )
 
-Curve = Callable[[Floats, "RankedFold"], Floats]
+Curve = Callable[[Floats], Floats]
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,10 @@ class RankedFold:
     edges: Floats  # (k + 1,) positions from 0 to 1
     effect: Floats  # (k,) mean doubly robust score around each tie
 
-    def share_above(self, score: float) -> float:
-        return float(self.edges[np.count_nonzero(self.scores > score)])
+    def slopes(self, heights: Floats) -> Floats:
+        """(k,) a curve's mean slope over each tie, from its heights at the edges."""
+        widths = np.diff(self.edges)  # 0 for a tie too light to count in floating point
+        return np.diff(heights) / np.where(widths > 0, widths, 1)
 
 
 def rank_folds(evidence: Evidence, scores: Floats, fold: Codes) -> list[RankedFold]:
@@ -69,28 +71,54 @@ def qini_curve(u: Floats) -> Floats:
 
 
 def rank_metric(
-    evidence: Evidence,
-    folds: list[RankedFold],
-    curve: Curve,
-    level: float,
-    cost: float = 0.0,
+    evidence: Evidence, folds: list[RankedFold], curve: Curve, level: float
 ) -> Estimate:
-    """Integrate (effect - cost) against the curve in each fold, and average over the folds."""
+    """Integrate the effect against the curve in each fold, and average over the folds."""
     values, slopes = np.empty((2, len(evidence.weight)))
     for fold in folds:
-        weight, net = evidence.weight[fold.rows], evidence.scores[fold.rows] - cost
-        widths = np.diff(fold.edges)
-        # A tie too light to widen its interval in floating point has no say.
-        slope = (np.diff(curve(fold.edges, fold)) / np.where(widths > 0, widths, 1))[fold.tie]
+        slope = fold.slopes(curve(fold.edges))
         # A row also pushes those below it down the ranking. With c = C', its influence is
         # c (score - effect) plus the sum, over the edges below it, of c times the effect's drop.
         inner, step = fold.edges[1:-1], 1e-6
-        rise = curve(inner * (1 + step), fold) - curve(inner * (1 - step), fold)
+        rise = curve(inner * (1 + step)) - curve(inner * (1 - step))
         drops = rise / (2 * step * inner) * -np.diff(fold.effect)
-        below = np.append(np.cumsum(drops[::-1])[::-1], 0)
-        ranking = below[fold.tie] - slope * (fold.effect[fold.tie] - cost)
-        values[fold.rows] = slope * net + ranking - np.average(ranking, weights=weight)
-        slopes[fold.rows] = slope
+        push = np.append(np.cumsum(drops[::-1])[::-1], 0) - slope * fold.effect
+        push -= push @ np.diff(fold.edges)
+        slopes[fold.rows] = slope = slope[fold.tie]
+        values[fold.rows] = slope * evidence.scores[fold.rows] + push[fold.tie]
+    return _mean(evidence, values, slopes, level)
+
+
+def policy_value(
+    evidence: Evidence,
+    folds: list[RankedFold],
+    budget: float,
+    cost: float | None,
+    versus: str,
+    level: float,
+) -> Estimate:
+    """The mean of (effect - cost) times (the policy's chance of treating, less the rival's)."""
+    values, slopes = np.empty((2, len(evidence.weight)))
+    price = cost or 0.0
+    for fold in folds:
+        worthwhile = 1.0 if cost is None else fold.edges[np.count_nonzero(fold.scores > cost)]
+        share = min(budget, worthwhile)
+        chance = fold.slopes(np.minimum(fold.edges, share))[fold.tie]
+        rival = {"nobody": 0.0, "random": share, "everyone": 1.0}[versus]
+        net = evidence.scores[fold.rows] - price
+        # What else a treated row changes: under a binding budget it displaces the row at the
+        # margin. Otherwise it raises the share treated, and so the random rival's share.
+        if budget < worthwhile:
+            displaced = fold.effect[np.searchsorted(fold.edges[1:], share)] - price
+        else:
+            displaced = (versus == "random") * np.average(net, weights=evidence.weight[fold.rows])
+        slopes[fold.rows] = chance - rival
+        values[fold.rows] = (chance - rival) * net - (chance - share) * displaced
+    return _mean(evidence, values, slopes, level)
+
+
+def _mean(evidence: Evidence, values: Floats, slopes: Floats, level: float) -> Estimate:
+    """Average pseudo-values, each of which holds `slopes` times its row's doubly robust score."""
     value, shifts = weighted_mean(values, evidence.weight, evidence.cluster)
     pull = slopes * evidence.weight * evidence.residual_weight
     degrees = degrees_of_freedom(pull, evidence.cluster)
