@@ -1,0 +1,54 @@
+"""Awkward shapes of data for the speed benchmarks, all variations on one design."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from hterf.datasets import make_steps
+
+
+def plain(n_rows, n_columns):
+    return make_steps(n_rows, n_columns, random_state=0)
+
+
+def binary_columns(n_rows, n_columns):
+    data = plain(n_rows, n_columns)
+    return replace(data, X=(data.X > 0.5).astype(np.float64))
+
+
+def many_levels(n_rows, n_columns):
+    """Every other column becomes a category of 200 levels, labelled in a random order."""
+    data = plain(n_rows, n_columns)
+    labels = np.array([f"level {index}" for index in np.random.default_rng(1).permutation(200)])
+    X = pd.DataFrame(data.X).add_prefix("x")
+    for name in X.columns[::2]:
+        X[name] = pd.Categorical(labels[(X[name] * len(labels)).astype(int)])
+    return replace(data, X=X)
+
+
+def mixed_frame(n_rows, n_columns):
+    """Every fourth column is a category of 12 levels, and a tenth of all values are missing."""
+    data = plain(n_rows, n_columns)
+    X = pd.DataFrame(data.X).add_prefix("x")
+    for name in X.columns[::4]:
+        X[name] = pd.cut(X[name], 12, labels=list("abcdefghijkl"), ordered=False)
+    return replace(data, X=X.mask(np.random.default_rng(1).random(X.shape) < 0.1))
+
+
+def rare_treatment(n_rows, n_columns):
+    data = plain(n_rows, n_columns)
+    treatment = (np.random.default_rng(1).random(n_rows) < 0.02).astype(np.int64)
+    return replace(data, treatment=treatment, y=data.y + (treatment - data.treatment) * data.effect)
+
+
+def sorted_rows(n_rows, n_columns):
+    data = plain(n_rows, n_columns)
+    order = np.lexsort([data.X[:, 0], data.treatment])
+    return replace(data, X=data.X[order], y=data.y[order], treatment=data.treatment[order])
+
+
+def heavy_tails(n_rows, n_columns):
+    """Cauchy noise draws cuts toward outliers, which makes trees deep and lopsided."""
+    data = plain(n_rows, n_columns)
+    return replace(data, y=data.y + np.random.default_rng(1).standard_cauchy(n_rows))
