@@ -1,0 +1,78 @@
+"""Passes over a grown forest's nodes. A child always comes after its parent."""
+
+from libc.stdint cimport int32_t, uint8_t
+
+import numpy as np
+
+
+def depths(const int32_t[::1] jump):
+    """The number of splits above each node."""
+    cdef Py_ssize_t node, left
+    cdef int32_t[::1] depth = np.zeros(jump.shape[0], np.int32)
+    with nogil:
+        for node in range(jump.shape[0]):
+            left = node + jump[node]
+            if left > node:
+                depth[left] = depth[left + 1] = depth[node] + 1
+    return np.asarray(depth)
+
+
+def nearest_usable(const int32_t[::1] jump, const uint8_t[::1] usable):
+    """Each node if it is usable, or else its nearest usable ancestor, or else its root."""
+    cdef Py_ssize_t node, child
+    cdef int32_t[::1] source = np.arange(jump.shape[0], dtype=np.int32)
+    with nogil:
+        for node in range(jump.shape[0]):
+            for child in range(node + jump[node], node + jump[node] + 2 * (jump[node] > 0)):
+                if not usable[child]:
+                    source[child] = source[node]
+    return np.asarray(source)
+
+
+def shrink(
+    const int32_t[::1] jump, const double[::1] raw, const double[::1] size,
+    const double[::1] penalties,
+):
+    """Values (nodes, penalties): child = parent + their raw difference x size / (size + penalty).
+
+    The size is the parent's. Roots are 0: a forest models the departures from a constant.
+    """
+    cdef Py_ssize_t node, left, k
+    cdef double kept
+    cdef double[:, ::1] value = np.zeros((jump.shape[0], penalties.shape[0]))
+    with nogil:
+        for node in range(jump.shape[0]):
+            left = node + jump[node]
+            for k in range(penalties.shape[0] if left > node else 0):
+                kept = size[node] / (size[node] + penalties[k]) if size[node] > 0 else 0
+                value[left, k] = value[node, k] + (raw[left] - raw[node]) * kept
+                value[left + 1, k] = value[node, k] + (raw[left + 1] - raw[node]) * kept
+    return np.asarray(value)
+
+
+def prune(
+    const int32_t[::1] jump, const double[::1] value, const int32_t[::1] cover, double price
+):
+    """Which nodes stay, and which of them still split, when each split must earn `price`.
+
+    A subtree earns the cover-weighted squared distance of its leaves' values from its root's:
+    the weakest-link pruning of CART.
+    """
+    cdef Py_ssize_t node, left, n_nodes = jump.shape[0]
+    cdef double[::1] profit = np.zeros(n_nodes)
+    cdef uint8_t[::1] stays = np.ones(n_nodes, np.uint8), splits = np.zeros(n_nodes, np.uint8)
+    with nogil:
+        for node in range(n_nodes - 1, -1, -1):
+            left = node + jump[node]
+            if left > node:
+                profit[node] = max(0.0, (
+                    cover[left] * (value[left] - value[node]) ** 2 + profit[left]
+                    + cover[left + 1] * (value[left + 1] - value[node]) ** 2 + profit[left + 1]
+                    - price
+                ))
+        for node in range(n_nodes):
+            left = node + jump[node]
+            if left > node:
+                splits[node] = stays[node] and profit[node] > 0
+                stays[left] = stays[left + 1] = splits[node]
+    return np.asarray(stays).view(bool), np.asarray(splits).view(bool)

@@ -1,0 +1,392 @@
+"""The exact sorted sweep: the best cut of one column in one node.
+
+With a, b the treated and control weight left of a cut, A, B those of the node, and s, t the
+centred outcome sums on the left, the children's effects differ by
+
+    s A / (a (A - a)) - t B / (b (B - b)).
+
+Every criterion is a function of those four running sums.
+"""
+
+from libc.math cimport sqrt
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdlib cimport qsort
+from libc.string cimport memcpy
+
+from hterf._simd cimport (
+    Lanes,
+    bits_of,
+    choose_instruction_set,
+    lanes_add,
+    lanes_load,
+    lanes_max,
+    lanes_min,
+    lanes_store,
+    lanes_subtract,
+)
+
+
+cdef extern from * nogil:
+    """
+    #include "_simd.h"
+    DISPATCHED(hterf_search)
+    #define TIE_MARGIN (1 + 1e-9)
+    #define NEGLIGIBLE 1e-22
+    """
+    void hterf_search_dispatched(void* search)
+    # A later cut must win by this factor, so that rounding never settles a tie.
+    const double TIE_MARGIN
+    # A squared difference this small, in units of the outcome's variance, is rounding.
+    const double NEGLIGIBLE
+
+choose_instruction_set()
+
+cdef enum:
+    # In a smaller node most blocks survive their bound, and scoring them all is quicker.
+    LEAST_ROWS_TO_BOUND = 128
+    MOST_LEVELS_TO_INSERT = 48
+
+# Empty tags that select the criterion at compile time.
+ctypedef struct Variance:
+    char unused
+ctypedef struct Difference:
+    char unused
+ctypedef struct Precision:
+    char unused
+ctypedef fused Rule:
+    Variance
+    Difference
+    Precision
+
+ctypedef struct Sweep:
+    # Items are rows, or the levels of a category. Cut i puts items 0..i on the left.
+    const Sums* sums
+    const Tally* tallies
+    Column column
+    double handicap  # taken off every gain
+    bint missing_left
+    Py_ssize_t first  # the range of legal cuts
+    Py_ssize_t last
+
+
+cdef inline double smaller(double x, double y) noexcept nogil:
+    return x if x < y else y
+
+
+cdef inline double larger(double x, double y) noexcept nogil:
+    return x if x > y else y
+
+
+cdef inline double gain_of(
+    Rule* rule, const Sums* total, double contrast, double treated_spread,
+    double control_spread, double weight_left, double weight_right,
+) noexcept nogil:
+    """The criterion, given the spreads a (A - a), b (B - b) and contrast = difference x spreads.
+
+    It rises with |contrast| and the children's weights and falls with the spreads, which is
+    what lets `bound_blocks` use it too. DIFFERENCE is Equation 3.1 times the node's weight.
+    """
+    cdef double spreads = treated_spread * control_spread
+    if Rule is Variance:
+        return contrast * contrast / (treated_spread * total.treated_weight)
+    elif Rule is Difference:
+        return (contrast * contrast) * (weight_left * weight_right) / (
+            spreads * spreads * (total.treated_weight + total.control_weight)
+        )
+    else:
+        return contrast * contrast / (spreads * (
+            total.treated_weight * control_spread + total.control_weight * treated_spread
+        ))
+
+
+cdef inline Lanes score_block(
+    Rule* rule, Search* search, const Sweep* sweep, Py_ssize_t begin, Lanes running
+) noexcept nogil:
+    """Score the cuts of one block, keep the best, and return the running sums after it."""
+    cdef Sums left[BLOCK]
+    cdef double gains[BLOCK]
+    cdef Sums total = search.total
+    cdef const uint32_t* ids = sweep.column.ids + begin
+    cdef const uint32_t* ranks = sweep.column.ranks + begin
+    cdef int32_t i, first = sweep.first - begin, last = sweep.last - begin
+    cdef double a, b, treated_spread, control_spread = 1, contrast, gain
+    cdef int64_t top = 0
+
+    for i in range(BLOCK):
+        running = lanes_add(running, lanes_load(&sweep.sums[ids[i]]))
+        lanes_store(&left[i], running)
+
+    for i in range(BLOCK):
+        a, b = left[i].treated_weight, left[i].control_weight
+        treated_spread = a * (total.treated_weight - a)
+        contrast = left[i].treated_outcome * total.treated_weight
+        if Rule is not Variance:
+            control_spread = b * (total.control_weight - b)
+            contrast = contrast * control_spread - (
+                left[i].control_outcome * total.control_weight * treated_spread
+            )
+        gain = gain_of(
+            rule, &total, contrast, treated_spread, control_spread,
+            a + b, (total.treated_weight + total.control_weight) - (a + b),
+        )
+        gain = gain if (
+            (i >= first) & (i <= last) & (ranks[i] != ranks[i + 1])
+            & (smaller(treated_spread, control_spread) > 0)
+        ) else 0.0
+        gains[i] = gain
+        top = max(top, bits_of(gain))
+
+    if top > bits_of(search.best.gain * TIE_MARGIN + sweep.handicap):
+        i = 0
+        while bits_of(gains[i] * TIE_MARGIN) < top:
+            i += 1
+        search.best = Split(
+            gain=gains[i] - sweep.handicap,
+            column=sweep.column.index,
+            last_left=begin + i,
+            missing_left=sweep.missing_left,
+            n_levels=sweep.column.n_rows if sweep.column.categorical else 0,
+        )
+    return running
+
+
+cdef inline void outline_blocks(Search* search, const Sweep* sweep) noexcept nogil:
+    """Record the running sums before each block, and their range within it."""
+    cdef Sums zero = Sums(0, 0, 0, 0)
+    cdef Lanes start = lanes_load(&zero), running, low, high
+    cdef const Sums* sums = sweep.sums
+    cdef const uint32_t* ids = sweep.column.ids
+    cdef Sums* starts = search.starts
+    cdef Sums* lows = search.lows
+    cdef Sums* highs = search.highs
+    cdef Py_ssize_t block, i
+    for block in range((sweep.column.n_present + BLOCK - 1) // BLOCK):
+        running = lanes_load(&sums[ids[0]])
+        low = high = running
+        for i in range(1, BLOCK):
+            running = lanes_add(running, lanes_load(&sums[ids[i]]))
+            low = lanes_min(low, running)
+            high = lanes_max(high, running)
+        lanes_store(&starts[block], start)
+        lanes_store(&lows[block], lanes_add(start, low))
+        lanes_store(&highs[block], lanes_add(start, high))
+        start = lanes_add(start, running)
+        ids += BLOCK
+
+
+cdef inline void bound_blocks(
+    Rule* rule, Search* search, Py_ssize_t n_blocks, Sums base
+) noexcept nogil:
+    """Bound each block's gain by interval arithmetic. A spread of 0 gives inf or NaN."""
+    cdef Sums total = search.total
+    cdef double A = total.treated_weight, B = total.control_weight
+    cdef const Sums* lows = search.lows
+    cdef const Sums* highs = search.highs
+    cdef double* bounds = search.bounds
+    cdef double a_low, a_high, b_low, b_high, s_low, s_high, t_low, t_high, contrast
+    cdef double treated_low, treated_high, control_low = 1, control_high
+    cdef Py_ssize_t block
+    for block in range(n_blocks):
+        a_low = lows[block].treated_weight + base.treated_weight
+        a_high = highs[block].treated_weight + base.treated_weight
+        b_low = lows[block].control_weight + base.control_weight
+        b_high = highs[block].control_weight + base.control_weight
+        s_low = (lows[block].treated_outcome + base.treated_outcome) * A
+        s_high = (highs[block].treated_outcome + base.treated_outcome) * A
+        t_low = (lows[block].control_outcome + base.control_outcome) * B
+        t_high = (highs[block].control_outcome + base.control_outcome) * B
+        # A spread is concave in the weight, so it is least at an end.
+        treated_low = larger(smaller(a_low * (A - a_low), a_high * (A - a_high)), 0)
+        if Rule is Variance:
+            contrast = larger(s_high, -s_low)
+        else:
+            control_low = larger(smaller(b_low * (B - b_low), b_high * (B - b_high)), 0)
+            treated_high = a_high * (A - a_low)
+            control_high = b_high * (B - b_low)
+            contrast = larger(
+                larger(s_high * control_low, s_high * control_high)
+                - smaller(t_low * treated_low, t_low * treated_high),
+                larger(t_high * treated_low, t_high * treated_high)
+                - smaller(s_low * control_low, s_low * control_high),
+            )
+        bounds[block] = gain_of(
+            rule, &total, contrast, treated_low, control_low,
+            a_high + b_high, (A + B) - (a_low + b_low),
+        )
+
+
+cdef inline bint find_legal_cuts(
+    const Search* search, Sweep* sweep, Tally left, Tally right
+) noexcept nogil:
+    """Scan in from both ends until each child, which starts with these rows, is large enough."""
+    cdef const uint32_t* ids = sweep.column.ids
+    cdef Py_ssize_t first = -1, last = sweep.column.n_present - 1
+    while first < last:
+        first += 1
+        left += sweep.tallies[ids[first]]
+        if holds(left, search.least):
+            break
+    while last >= first and not holds(right, search.least):
+        right += sweep.tallies[ids[last]]
+        last -= 1
+    sweep.first, sweep.last = first, last
+    return first <= last and holds(left, search.least)
+
+
+cdef inline void sweep_items(Rule* rule, Search* search, Sweep* sweep) noexcept nogil:
+    """Try every legal cut with the missing rows on the right, then on the left."""
+    cdef Column* column = &sweep.column
+    cdef bint bounded = column.n_present >= LEAST_ROWS_TO_BOUND
+    cdef Sums base = Sums(0, 0, 0, 0)
+    cdef Lanes missing = lanes_load(&base), running
+    cdef Tally missing_tally = 0, left
+    cdef Py_ssize_t i, block, side
+
+    for i in range(column.n_present, column.n_rows):
+        missing = lanes_add(missing, lanes_load(&sweep.sums[column.ids[i]]))
+        missing_tally += sweep.tallies[column.ids[i]]
+    if bounded:
+        outline_blocks(search, sweep)
+
+    for side in range(2 if missing_tally else 1):
+        sweep.missing_left = side
+        left = missing_tally * side
+        if side:
+            lanes_store(&base, missing)
+        if not find_legal_cuts(search, sweep, left, missing_tally - left):
+            continue
+        if bounded:
+            bound_blocks(rule, search, sweep.last // BLOCK + 1, base)
+        running = lanes_load(&base)
+        for block in range(sweep.first // BLOCK if bounded else 0, sweep.last // BLOCK + 1):
+            i = block * BLOCK
+            if bounded:
+                if search.bounds[block] <= search.best.gain + sweep.handicap or (
+                    i + BLOCK < column.n_rows and column.ranks[i] == column.ranks[i + BLOCK]
+                ):
+                    continue
+                running = lanes_add(lanes_load(&base), lanes_load(&search.starts[block]))
+            running = score_block(rule, search, sweep, i, running)
+
+
+cdef inline double node_size(const Search* search) noexcept nogil:
+    """A cut with shares q and 1 - q of each arm gains q (1 - q) difference^2 times this."""
+    cdef double A = search.total.treated_weight, B = search.total.control_weight
+    return A * B / (A + B) if search.criterion == PRECISION else A + B
+
+
+cdef inline Py_ssize_t sum_levels(Search* search) noexcept nogil:
+    """Sum each run of equal ranks, the missing rows' too, and return the number of runs."""
+    cdef Column column = search.column
+    cdef Sums zero = Sums(0, 0, 0, 0)
+    cdef Sums* level_sums = search.level_sums
+    cdef Tally* level_tallies = search.level_tallies
+    cdef Lanes running = lanes_load(&zero)
+    cdef Tally tally = 0
+    cdef Py_ssize_t i, last = 0
+    cdef uint32_t rank = column.ranks[0]
+    for i in range(column.n_rows):
+        last += column.ranks[i] != rank
+        rank = column.ranks[i]
+        running = lanes_add(running, lanes_load(&search.sums[column.ids[i]]))
+        tally += search.tallies[column.ids[i]]
+        lanes_store(&level_sums[last], running)
+        level_tallies[last] = tally
+    for i in range(last, 0, -1):
+        running = lanes_subtract(lanes_load(&level_sums[i]), lanes_load(&level_sums[i - 1]))
+        lanes_store(&level_sums[i], running)
+        level_tallies[i] -= level_tallies[i - 1]
+    return last + 1
+
+
+cdef int compare_keys(const void* x, const void* y) noexcept nogil:
+    cdef uint64_t a = (<const uint64_t*>x)[0], b = (<const uint64_t*>y)[0]
+    return (a > b) - (a < b)
+
+
+cdef inline void sort_keys(uint64_t* keys, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i, j
+    cdef uint64_t key
+    if count > MOST_LEVELS_TO_INSERT:
+        qsort(keys, count, sizeof(uint64_t), compare_keys)
+        return
+    for i in range(1, count):
+        key, j = keys[i], i
+        while j and keys[j - 1] > key:
+            keys[j] = keys[j - 1]
+            j -= 1
+        keys[j] = key
+
+
+cdef inline bint order_levels(Search* search, Sweep* sweep) noexcept nogil:
+    """Point the sweep at the node's levels, in order of effect, unless they cannot win.
+
+    L levels of noise differ by a chi-squared with L - 1 degrees of freedom, and choosing their
+    order harvests most of it. The handicap is the mean plus one standard deviation of the
+    L - 2 degrees that a two-level column does not have.
+    """
+    cdef Py_ssize_t level, n_levels = sum_levels(search)
+    cdef double A = search.total.treated_weight, B = search.total.control_weight
+    cdef double per_treated = 1 / A, per_control = 1 / B if B else 0
+    cdef double excess, effect, between = 0, orientation = 0
+    cdef const Sums* sums
+    cdef float key
+    cdef uint32_t bits
+    for level in range(n_levels):
+        sums = &search.level_sums[level]
+        excess = sums.treated_outcome * per_treated - sums.control_outcome * per_control
+        effect = excess * (A + B) / larger(sums.treated_weight + sums.control_weight, NEGLIGIBLE)
+        between += excess * effect
+        # Swapping the arms must not reverse the order, nor rounding reorder equal levels.
+        if effect * effect < NEGLIGIBLE:
+            effect = 0
+        elif not orientation:
+            orientation = 1 if effect < 0 else -1
+        key = <float>(effect * orientation + 0.0)
+        memcpy(&bits, &key, sizeof(float))
+        bits = ~bits if bits >> 31 else bits | (<uint32_t>1 << 31)
+        search.level_keys[level] = <uint64_t>bits << 32 | level
+
+    sweep.handicap = search.chance_gain * (n_levels - 2 + sqrt(2.0 * (n_levels - 2)))
+    if n_levels > 2 and between * node_size(search) - sweep.handicap <= search.best.gain:
+        return False
+    sort_keys(search.level_keys, n_levels)
+    for level in range(n_levels):
+        search.level_order[level] = <uint32_t>search.level_keys[level]
+    sweep.sums, sweep.tallies = search.level_sums, search.level_tallies
+    sweep.column.ids, sweep.column.ranks = search.level_order, search.distinct
+    sweep.column.n_rows = sweep.column.n_present = n_levels
+    return True
+
+
+cdef void search_undispatched "hterf_search"(void* job) noexcept nogil:
+    cdef Search* search = <Search*>job
+    cdef Sweep sweep
+    sweep.sums, sweep.tallies = search.sums, search.tallies
+    sweep.column, sweep.handicap = search.column, 0
+    if sweep.column.categorical and not order_levels(search, &sweep):
+        return
+    if search.criterion == VARIANCE:
+        sweep_items(<Variance*>NULL, search, &sweep)
+    elif search.criterion == DIFFERENCE:
+        sweep_items(<Difference*>NULL, search, &sweep)
+    else:
+        sweep_items(<Precision*>NULL, search, &sweep)
+    if sweep.column.categorical and search.best.column == sweep.column.index:
+        search.level_order, search.best_level_order = search.best_level_order, search.level_order
+
+
+cdef void start_search(Search* search, const Sums* squares) noexcept nogil:
+    """Begin a node whose `total` is set. `squares` holds the sums of squared outcomes."""
+    cdef double A = search.total.treated_weight, B = search.total.control_weight
+    search.chance_gain = node_size(search) * (
+        squares.treated_outcome / (A * A) + (squares.control_outcome / (B * B) if B else 0)
+    )
+    search.best = Split(
+        gain=NEGLIGIBLE * node_size(search), column=-1, last_left=0, missing_left=False, n_levels=0
+    )
+
+
+cdef void search_column(Search* search) noexcept nogil:
+    """Replace `search.best` if `search.column`, which is not constant, has a better cut."""
+    hterf_search_dispatched(search)

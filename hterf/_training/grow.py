@@ -1,0 +1,202 @@
+"""Grows forests, a batch of trees at a time, on threads or on joblib's active back end."""
+
+import sys
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+
+import numpy as np
+from joblib import Parallel, delayed
+from joblib.parallel import ThreadingBackend, get_active_backend
+from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
+
+from hterf._nodes import depths
+from hterf._scoring.forest import Cells, Forest
+from hterf._scoring.threads import map_threads, thread_count
+from hterf._splitter import Criterion
+from hterf._training.sample import Sample
+from hterf._training.sampling import Subsampling, Units, draw_roles, random_keys
+from hterf._training.sorting import SortedColumns, sort_columns
+from hterf._tree import Grower
+
+SECONDS_BEFORE_PROGRESS = 2
+ROWS_PER_BATCH = 1 << 18  # trees x rows: enough to hide Python's share, and still cache-sized
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """What a forest splits on, and what its nodes hold. Arrays are contiguous, one row each."""
+
+    criterion: Criterion
+    outcome: np.ndarray  # float64, on a scale near 1
+    weight: np.ndarray  # float64, positive
+    statistics: np.ndarray  # (rows, k) float64, summed over each node's estimation rows
+    solve: Callable[[np.ndarray, np.ndarray], np.ndarray]  # (jump, sums) -> (nodes, outputs)
+    treated: np.ndarray | None = None  # bool; the leaf size then holds for each arm
+    dose: np.ndarray | None = None  # float64; if given, split on GRF's pseudo-outcomes
+
+
+@dataclass(frozen=True)
+class Limits:
+    min_leaf: int
+    max_features: int = 2**31 - 1
+    max_depth: int = 2**31 - 1
+    min_share: float = 0.0  # of each arm's rows, for each child
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    n_trees: int
+    subsampling: Subsampling
+    limits: Limits
+    column_chance: np.ndarray | None = None  # (columns,) chance that a tree may use the column
+
+
+@dataclass(frozen=True, eq=False)
+class Grown:
+    """A forest whose values are each tree's own estimates, and what is known of its training."""
+
+    forest: Forest
+    gain: np.ndarray  # (nodes,) the criterion at each split
+    in_bag: np.ndarray  # (trees, ceil(rows / 8)) little-endian bits
+    seed: int  # with `draw_roles`, gives each tree's rows again
+
+    def with_values(self, value: np.ndarray) -> "Grown":
+        return replace(self, forest=self.forest.with_values(value))
+
+    def averaged(self) -> Forest:
+        return self.forest.scaled(1 / self.forest.n_trees)
+
+    def n_out_of_bag(self, n_rows: int) -> np.ndarray:
+        """(rows,) how many trees did not see each row."""
+        count = np.full(n_rows, len(self.in_bag), np.int32)
+        step = int(np.clip(16 * ROWS_PER_BATCH // n_rows, 1, 255))
+        for begin in range(0, len(self.in_bag), step):
+            bits = np.unpackbits(self.in_bag[begin : begin + step], 1, n_rows, "little")
+            count -= bits.sum(axis=0, dtype=np.uint8)
+        return count
+
+    def out_of_bag(self, cells: Cells, n_jobs: int | None) -> np.ndarray:
+        """(rows, outputs) means over the trees that did not see the row; NaN if all did."""
+        total = self.forest.predict(cells, n_jobs, self.in_bag)
+        with np.errstate(invalid="ignore"):
+            total /= self.n_out_of_bag(len(total))[:, None]
+        return total
+
+    def split_counts(self, n_columns: int) -> np.ndarray:
+        """(depths, columns) numbers of splits."""
+        splits = self.forest.jump > 0
+        depth = depths(self.forest.jump)[splits].astype(np.intp)
+        n_depths = int(depth.max(initial=-1)) + 1
+        cell = depth * n_columns + self.forest.feature[splits]
+        return np.bincount(cell, minlength=n_depths * n_columns).reshape(n_depths, n_columns)
+
+
+class Progress(tqdm):
+    monitor_interval = 0  # no thread of its own
+
+
+class Nursery:
+    """Grows all the forests of one fit. They share sorted columns, a seed and a progress bar."""
+
+    def __init__(
+        self, sample: Sample, seed: int, n_jobs: int | None, progress: tqdm
+    ) -> None:
+        self.sample, self.n_jobs, self.progress = sample, n_jobs, progress
+        self.units = Units.of(sample.treated, sample.cluster)
+        self._seeds = np.random.default_rng(seed)
+
+    @cached_property
+    def columns(self) -> SortedColumns:
+        return sort_columns(self.sample.X, self.sample.schema.n_levels, self.n_jobs)
+
+    def next_seed(self) -> int:
+        return int(self._seeds.integers(2**31))
+
+    def for_sample(self, sample: Sample) -> "Nursery":
+        return Nursery(sample, self.next_seed(), self.n_jobs, self.progress)
+
+    def out_of_bag(self, grown: Grown) -> np.ndarray:
+        return grown.out_of_bag(self.columns.cells, self.n_jobs)
+
+    def grow(self, target: Target, plan: Plan) -> Grown:
+        seed, cancelled = self.next_seed(), np.zeros(1, np.uint8)
+        grow_batch = partial(_grow_batch, self.columns, self.units, target, plan, seed, cancelled)
+        self.progress.total += plan.n_trees
+        batches = []
+        try:
+            with closing(self._run(grow_batch, plan.n_trees)) as results:
+                for batch in results:
+                    batches.append(batch)
+                    self.progress.update(batch.forest.n_trees)
+        finally:
+            cancelled[0] = 1  # the kernels poll it, so that an interrupted fit stops at once
+        return Grown(
+            Forest.join([batch.forest for batch in batches]),
+            np.concatenate([batch.gain for batch in batches]),
+            np.concatenate([batch.in_bag for batch in batches]),
+            seed,
+        )
+
+    def _run(self, grow_batch: Callable[[range], Grown], n_trees: int) -> Generator[Grown]:
+        """Yield the batches in order. No tree depends on the batch that it falls in."""
+        backend, _ = get_active_backend(prefer="threads")
+        most = max(1, ROWS_PER_BATCH // len(self.sample.X))
+        if isinstance(backend, ThreadingBackend):  # joblib would poll for results every 10 ms
+            batches = _batches(n_trees, most, thread_count(self.n_jobs))
+            yield from map_threads(grow_batch, batches, self.n_jobs)
+        else:
+            n_jobs = self.n_jobs or -1
+            batches = _batches(n_trees, n_trees, backend.effective_n_jobs(n_jobs))
+            yield from Parallel(n_jobs, prefer="threads")(map(delayed(grow_batch), batches))
+
+
+@contextmanager
+def open_nursery(
+    sample: Sample, seed: int, n_jobs: int | None, verbose: bool | None = False
+) -> Iterator[Nursery]:
+    """A nursery with its progress bar, and with BLAS on one thread.
+
+    BLAS's idle threads would spin against the trees', and its rounding depends on their number.
+    """
+    if verbose is None and "ipykernel" in sys.modules:
+        quiet = False  # a notebook is interactive, though it has no terminal
+    else:
+        quiet = None if verbose is None else not verbose
+    delay = SECONDS_BEFORE_PROGRESS if verbose is None else 0
+    bar = Progress(total=0, unit="tree", desc="hterf", delay=delay, disable=quiet, leave=False)
+    with bar, _blas().limit(limits=1):
+        yield Nursery(sample, seed, n_jobs, bar)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _batches(n_trees: int, most: int, n_workers: int) -> Iterable[range]:
+    """Equal shares of the trees, the same number for each worker."""
+    count = min(n_trees, -(-n_trees // (most * n_workers)) * n_workers)
+    return [range(n_trees * i // count, n_trees * (i + 1) // count) for i in range(count)]
+
+
+def _grow_batch(
+    columns: SortedColumns,
+    units: Units,
+    target: Target,
+    plan: Plan,
+    seed: int,
+    cancelled: np.ndarray,
+    trees: range,
+) -> Grown:
+    grower = Grower(columns, target, plan.limits, cancelled)
+    keys = random_keys([seed, 2], trees, 1 + len(columns.order))
+    chance = 1.0 if plan.column_chance is None else plan.column_chance
+    usable = (keys[:, 1:] < chance * 2.0**32).view(np.uint8)
+    roles = draw_roles(units, plan.subsampling, seed, trees)
+    nodes = grower.grow(roles, usable, keys[:, 0].astype(np.uint64))
+    gain, sums = nodes.pop("gain"), nodes.pop("statistics")
+    forest = Forest(**nodes, value=target.solve(nodes["jump"], sums))
+    return Grown(forest, gain, np.packbits(roles, axis=1, bitorder="little"), seed)

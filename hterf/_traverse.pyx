@@ -1,0 +1,220 @@
+"""Routes rows through trees and sums their leaves. `hterf._scoring.forest` has the layout."""
+
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
+
+import numpy as np
+
+
+cdef extern from * nogil:
+    """
+    #include "_simd.h"
+    DISPATCHED(hterf_route)
+    """
+    void hterf_route_dispatched(void* job)
+    void choose_instruction_set()
+
+choose_instruction_set()
+
+cdef enum:
+    STRIDE = 4  # steps between checks for a leaf
+
+ctypedef struct Routing:
+    Nodes nodes
+    Cells cells
+    Walk* walks
+    Py_ssize_t count
+    int32_t* leaves
+
+
+cdef inline void walk_down(Routing job, bint coded) noexcept nogil:
+    # Walks are independent and nothing branches on the data, so their loads overlap.
+    cdef Py_ssize_t i, _, moving
+    cdef Walk walk
+    while job.count:
+        moving = 0
+        for i in range(job.count):
+            walk = job.walks[i]
+            for _ in range(STRIDE):
+                walk.node = step(&job.nodes, &job.cells, walk.row_start, walk.node, coded)
+            job.leaves[walk.slot] = walk.node
+            job.walks[moving] = walk
+            moving += job.nodes.jump[walk.node] != 0
+        job.count = moving
+
+
+cdef void route_undispatched "hterf_route"(void* job) noexcept nogil:
+    if (<Routing*>job).cells.codes:
+        walk_down((<Routing*>job)[0], True)
+    else:
+        walk_down((<Routing*>job)[0], False)
+
+
+cdef void route(
+    const Nodes* nodes, const Cells* cells, Walk* walks, Py_ssize_t count, int32_t* leaves
+) noexcept nogil:
+    """Write the leaf of each walk to its slot. `walks` is used up."""
+    cdef Routing job = Routing(nodes[0], cells[0], walks, count, leaves)
+    hterf_route_dispatched(&job)
+
+
+def cell_codes(const double[:, ::1] X, const int32_t[::1] n_levels):
+    """Each cell's bit in a split's set, as uint16 like X; None if X is all plain numbers."""
+    cdef Py_ssize_t row, column, n_rows = X.shape[0], n_columns = X.shape[1]
+    cdef bint needed = False
+    cdef double x
+    if n_levels.shape[0] != n_columns:
+        raise ValueError(f"X has {n_columns} columns, but {n_levels.shape[0]} were expected.")
+    with nogil:
+        for column in range(n_columns):
+            needed |= n_levels[column] > 0
+        for row in range(n_rows):
+            if needed:
+                break
+            for column in range(n_columns):
+                needed |= X[row, column] != X[row, column]
+    if not needed:
+        return None
+    result = np.empty((n_rows, n_columns), np.uint16)
+    cdef uint16_t[:, ::1] codes = result
+    with nogil:
+        for row in range(n_rows):
+            for column in range(n_columns):
+                x = X[row, column]
+                if not n_levels[column]:
+                    codes[row, column] = MISSING if x != x else PRESENT
+                elif 0 <= x < n_levels[column]:
+                    codes[row, column] = FIRST_LEVEL + <int32_t>x
+                else:
+                    codes[row, column] = MISSING
+    return result
+
+
+cdef class Router:
+    """A forest's arrays, held ready so that one row costs no more than its walks."""
+
+    cdef const int32_t[::1] roots, feature, jump
+    cdef const uint32_t[::1] set_start, sets
+    cdef const double[::1] threshold
+    cdef Nodes nodes
+    cdef tuple arrays
+
+    def __init__(self, roots, feature, threshold, jump, set_start, sets):
+        self.arrays = roots, feature, threshold, jump, set_start, sets
+        self.roots, self.feature, self.threshold = roots, feature, threshold
+        self.jump, self.set_start, self.sets = jump, set_start, sets
+        if self.roots.shape[0]:
+            self.nodes = Nodes(
+                &self.feature[0], &self.threshold[0], &self.jump[0],
+                &self.set_start[0], &self.sets[0],
+            )
+
+    def __reduce__(self):
+        return Router, self.arrays
+
+    def add_leaves(
+        self, const double[:, ::1] X, const uint16_t[:, ::1] codes, const double[:, ::1] value,
+        double[:, ::1] total, Py_ssize_t begin, Py_ssize_t end, const uint8_t[:, ::1] in_bag=None,
+    ):
+        """Add each tree's `value[leaf]` to `total[begin:end]`, in the trees' order.
+
+        `in_bag` (trees, bytes) has a little-endian bit for each row that a tree must skip.
+        """
+        cdef Walk walks[TILE]
+        cdef int32_t leaves[TILE]
+        cdef int32_t rows[TILE]
+        cdef Py_ssize_t n_trees = self.roots.shape[0], width = value.shape[1]
+        cdef Py_ssize_t stop, tree, row, count, i, k
+        cdef bint skipping = in_bag is not None
+        if begin >= end:
+            return
+        cdef Cells cells = cells_of(X, codes)
+        with nogil:
+            while begin < end:
+                stop, tree = min(begin + TILE, end), 0
+                while tree < n_trees:
+                    # A short batch fills the tile with several trees.
+                    count = 0
+                    while tree < n_trees and count + stop - begin <= TILE:
+                        for row in range(begin, stop):
+                            walks[count] = Walk(row * X.shape[1], self.roots[tree], count)
+                            rows[count] = row
+                            count += not (skipping and in_bag[tree, row >> 3] >> (row & 7) & 1)
+                        tree += 1
+                    route(&self.nodes, &cells, walks, count, leaves)
+                    if width == 1:
+                        for i in range(count):
+                            total[rows[i], 0] += value[leaves[i], 0]
+                    else:
+                        for i in range(count):
+                            for k in range(width):
+                                total[rows[i], k] += value[leaves[i], k]
+                begin = stop
+
+    def find_leaves(
+        self, const double[:, ::1] X, const uint16_t[:, ::1] codes,
+        Py_ssize_t first_tree, Py_ssize_t n_trees,
+    ):
+        """The leaf of each row in some of the trees, as int32 (rows, n_trees)."""
+        cdef Walk walks[TILE]
+        cdef int32_t found[TILE]
+        cdef int64_t places[TILE]
+        cdef Py_ssize_t n_rows = X.shape[0], tile, row, tree, count = 0, i
+        result = np.empty((n_rows, n_trees), np.int32)
+        if not result.size:
+            return result
+        cdef int32_t[::1] leaves = result.reshape(-1)
+        cdef Cells cells = cells_of(X, codes)
+        with nogil:
+            for tile in range((n_rows + TILE - 1) // TILE):
+                for tree in range(n_trees):
+                    for row in range(tile * TILE, min((tile + 1) * TILE, n_rows)):
+                        walks[count] = Walk(row * X.shape[1], self.roots[first_tree + tree], count)
+                        places[count] = row * n_trees + tree
+                        count += 1
+                        if count == TILE or places[count - 1] == leaves.shape[0] - 1:
+                            route(&self.nodes, &cells, walks, count, found)
+                            for i in range(count):
+                                leaves[places[i]] = found[i]
+                            count = 0
+        return result
+
+
+cdef class Curves:
+    """A trend's piecewise-linear curves. `hterf._scoring.trend` has the layout."""
+
+    cdef const int32_t[::1] columns, starts
+    cdef const double[::1] knots, heights, missing
+    cdef tuple arrays
+
+    def __init__(self, columns, starts, knots, heights, missing):
+        self.arrays = columns, starts, knots, heights, missing
+        self.columns, self.starts = columns, starts
+        self.knots, self.heights, self.missing = knots, heights, missing
+
+    def __reduce__(self):
+        return Curves, self.arrays
+
+    cdef inline double height(self, Py_ssize_t curve, double x) noexcept nogil:
+        cdef Py_ssize_t low = self.starts[curve], count = self.starts[curve + 1] - low - 1, half
+        cdef double share
+        if x != x:
+            return self.missing[curve]
+        while count > 1:
+            half = count // 2
+            low += half * (self.knots[low + half] <= x)
+            count -= half
+        # Halves, because the difference of two finite knots may overflow.
+        share = (x / 2 - self.knots[low] / 2) / (self.knots[low + 1] / 2 - self.knots[low] / 2)
+        share = min(max(share, 0.0), 1.0)
+        return self.heights[low] + share * (self.heights[low + 1] - self.heights[low])
+
+    def add_heights(
+        self, const double[:, ::1] X, double[:, ::1] total, Py_ssize_t begin, Py_ssize_t end
+    ):
+        """Add each curve to `total[begin:end]`: to its only column, or to the curve's own."""
+        cdef Py_ssize_t row, curve, column, spread = total.shape[1] > 1
+        with nogil:
+            for row in range(begin, end):
+                for curve in range(self.columns.shape[0]):
+                    column = self.columns[curve]
+                    total[row, column * spread] += self.height(curve, X[row, column])

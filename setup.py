@@ -1,0 +1,50 @@
+"""Builds the Cython kernels. Everything else about the package is in pyproject.toml."""
+
+import os
+import sys
+import sysconfig
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+bounds_check = os.environ.get("HTERF_BOUNDS_CHECK") == "1"
+stable_abi = not sysconfig.get_config_var("Py_GIL_DISABLED")
+
+# No fused multiply-add and no fast-math: every processor must round alike.
+if sys.platform == "win32":
+    flags = ["/O2", "/fp:precise"]
+else:
+    flags = ["-O3", "-g0", "-ffp-contract=off", "-fno-trapping-math", "-fno-wrapv", "-Wno-psabi"]
+
+extensions = [
+    Extension(
+        f"hterf.{source.stem}",
+        [source.as_posix()],
+        include_dirs=["hterf"],
+        depends=["hterf/_simd.h"],
+        extra_compile_args=flags,
+        define_macros=[("Py_LIMITED_API", "0x030B0000")] if stable_abi else [],
+        py_limited_api=stable_abi,
+    )
+    for source in sorted(Path("hterf").glob("*.pyx"))
+]
+
+setup(
+    ext_modules=cythonize(
+        extensions,
+        build_dir="build/checked" if bounds_check else "build/cython",
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": bounds_check,
+            "initializedcheck": bounds_check,
+            "wraparound": False,
+            "cdivision": True,
+            "freethreading_compatible": True,
+        },
+    ),
+    options={
+        "build_ext": {"parallel": os.cpu_count()},
+        "bdist_wheel": {"py_limited_api": "cp311"} if stable_abi else {},
+    },
+)
