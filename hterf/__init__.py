@@ -1,1 +1,63 @@
-"""Causal forests: how much does a treatment help each individual?"""
+"""Causal forests: how much does a treatment help each individual?
+
+Names load on first use, so that `hterf.load` needs neither scikit-learn nor SciPy.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+try:
+    import hterf._traverse  # noqa: F401
+except ModuleNotFoundError as error:
+    if error.name != "hterf._traverse":
+        raise
+    raise ImportError(
+        f"hterf's kernels are not built in {__path__[0]}. Run `pip install -e .` in that checkout, "
+        "or start Python in another folder to use an installed copy."
+    ) from None
+
+if TYPE_CHECKING:
+    from hterf._analysis.evaluate import Evaluation as Evaluation
+    from hterf._analysis.evaluate import evaluate as evaluate
+    from hterf._analysis.evaluate import evaluate_scores as evaluate_scores
+    from hterf._analysis.segments import Segments as Segments
+    from hterf._analysis.tables import Estimates as Estimates
+    from hterf._estimators.causal_forest import CausalForest as CausalForest
+    from hterf._estimators.grf import GRF as GRF
+    from hterf._estimators.hterf import HTERF as HTERF
+    from hterf._estimators.metalearners import SLearner as SLearner
+    from hterf._estimators.metalearners import TLearner as TLearner
+    from hterf._estimators.regression import RegressionForest as RegressionForest
+    from hterf._statistics.estimates import Estimate as Estimate
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "CausalForest": "_estimators.causal_forest",
+    "Estimate": "_statistics.estimates",
+    "Estimates": "_analysis.tables",
+    "Evaluation": "_analysis.evaluate",
+    "GRF": "_estimators.grf",
+    "HTERF": "_estimators.hterf",
+    "RegressionForest": "_estimators.regression",
+    "SLearner": "_estimators.metalearners",
+    "Segments": "_analysis.segments",
+    "TLearner": "_estimators.metalearners",
+    "evaluate": "_analysis.evaluate",
+    "evaluate_scores": "_analysis.evaluate",
+}
+_MODULES = ("adapters", "dask", "datasets", "plot")
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"hterf.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hterf' has no attribute {name!r}")
+    return getattr(import_module(f"hterf.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*_HOMES, *_MODULES, "__version__"]

@@ -1,0 +1,177 @@
+"""What the estimators share: the steps of a fit, and the causal `fit` and `score`."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from hterf._estimators.inference import Inference
+from hterf._scoring.threads import thread_count
+from hterf._statistics.centering import Nuisance, fit_nuisance
+from hterf._training.grow import Nursery, open_nursery
+from hterf._training.sample import Sample, causal_sample
+
+Result = TypeVar("Result")
+
+SCORING_SEED = 0  # the same for every candidate, so that their losses can be compared
+
+
+class Estimator(BaseEstimator):
+    """Fits from a checked `Sample`, and predicts from encoded rows."""
+
+    random_state: Any
+    n_jobs: int | None
+
+    _sample: Sample
+    _seed: int
+    _cache: dict[str, Any]
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Estimate each row's effect, treated minus control; in a regression, its mean outcome.
+
+        Parameters
+        ----------
+        X : frame or array of shape (n_samples, n_features)
+            A frame's columns are matched by name.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        return self._predict_encoded(self._encode(X))
+
+    def _fit(self, nursery: Nursery) -> dict[str, Any]:
+        """The fitted attributes. It sets none, so that a failed fit leaves the last one whole."""
+        raise NotImplementedError
+
+    def _predict_encoded(self, X: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def _fit_sample(self, sample: Sample) -> Self:
+        thread_count(self.n_jobs)
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        with open_nursery(sample, seed, self.n_jobs, getattr(self, "verbose", False)) as nursery:
+            fitted = self._fit(nursery)
+        vars(self).pop("feature_names_in_", None)
+        vars(self).update({"_sample": sample, "_seed": seed, "_cache": {}} | fitted)
+        self.n_features_in_ = sample.X.shape[1]
+        if sample.schema.named:
+            self.feature_names_in_ = np.array(sample.schema.names, dtype=object)
+        return self
+
+    def _encode(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self._sample.schema.encode(X)
+
+    def _once(self, name: str, compute: Callable[[], Result]) -> Result:
+        """A result that follows from the fit, computed when it is first asked for."""
+        check_is_fitted(self)
+        if name not in self._cache:
+            self._cache[name] = compute()
+        return self._cache[name]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_sample")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+class CausalEstimator(Inference, Estimator):
+    """An estimator of the effect of a binary treatment."""
+
+    control: Any
+
+    _REQUESTS: ClassVar = {"treatment": True, "groups": True, "propensity": True}
+    __metadata_request__fit: ClassVar = _REQUESTS | {"sample_weight": True}
+    __metadata_request__score: ClassVar = _REQUESTS | {"sample_weight": True}
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        treatment: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        propensity: ArrayLike | None = None,
+    ) -> Self:
+        """Learn the effect of the treatment as a function of X.
+
+        Parameters
+        ----------
+        X : frame or array of shape (n_samples, n_features)
+            What was known before treatment: numbers, text, categories, dates, missing values.
+        y : array-like of shape (n_samples,)
+            The outcome.
+        treatment : array-like of shape (n_samples,)
+            Required. 0/1 or bool; any other two labels need the `control` parameter.
+        sample_weight : array-like of shape (n_samples,), optional
+            Sampling weights. Only their ratios matter, and a row of weight 0 is left out.
+        groups : array-like of shape (n_samples,), optional
+            Clusters. Subsamples, folds and standard errors keep each one whole.
+        propensity : float or array-like of shape (n_samples,), optional
+            The known probability of treatment. It is used as given.
+        """
+        return self._fit_sample(
+            causal_sample(
+                X,
+                y,
+                treatment,
+                control=self.control,
+                sample_weight=sample_weight,
+                groups=groups,
+                propensity=propensity,
+            )
+        )
+
+    def score(
+        self,
+        X: Any,
+        y: ArrayLike,
+        treatment: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        propensity: ArrayLike | None = None,
+    ) -> float:
+        """Minus the R-loss on held-out rows, the mean of (y - m - (w - e) tau)^2. Higher is better.
+
+        m and e are cross-fitted on these rows with a fixed seed, so all candidates share them.
+        The arguments are those of `fit`.
+        """
+        check_is_fitted(self)
+        if treatment is None:
+            raise ValueError(
+                "score needs treatment=. In GridSearchCV or cross_validate, first call "
+                "sklearn.set_config(enable_metadata_routing=True), so that it is passed on."
+            )
+        sample = causal_sample(
+            X,
+            y,
+            treatment,
+            sample_weight=sample_weight,
+            groups=groups,
+            propensity=propensity,
+            schema=self._sample.schema,
+            treatments=self.treatments_,
+        )
+        common = fit_nuisance(sample, SCORING_SEED, self.n_jobs)
+        explained = (sample.treated - common.propensity) * self._predict_encoded(sample.X)
+        residual = sample.y - common.outcome - explained
+        return -float(np.average(residual**2, weights=sample.weight))
+
+    def _fit_sample(self, sample: Sample) -> Self:
+        super()._fit_sample(sample)
+        self.treatments_ = sample.treatments
+        return self
+
+    def _nuisance(self) -> Nuisance:
+        return self._once("nuisance", lambda: fit_nuisance(self._sample, self._seed, self.n_jobs))

@@ -1,0 +1,122 @@
+"""The functions of one column that a trend is made of."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hterf._scoring.trend import Curve
+from hterf._training.sorting import NO_RANK, SortedColumns
+
+MOST_LEVELS = 64  # of a category; the forests deal with the rarer ones
+SUMMARY_ROWS = 2048  # evenly spaced in a column's order, they stand for its distribution
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """Raw features of a column, and the orthonormal components that a prior is put on.
+
+    An ordered column's raw features are ramps from 0 to 1 between neighbouring knots, and a
+    category's are indicators of levels. A last one marks missing values, if there are any.
+    """
+
+    column: int
+    knots: np.ndarray  # or the levels that have an indicator
+    n_levels: int
+    has_missing: bool
+    summary: np.ndarray  # values that stand for the column
+
+    @property
+    def width(self) -> int:
+        return len(self.knots) - (not self.n_levels) + self.has_missing
+
+    def features(self, x: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """Fill `out`, which is (width, rows)."""
+        shapes = out[: self.width - self.has_missing]
+        if self.n_levels:
+            np.equal(x, self.knots[:, None], out=shapes)
+        else:
+            # fmax turns NaN into the first knot. Halves keep differences from overflowing.
+            half = np.fmin(np.fmax(x, self.knots[0]), self.knots[-1]) / 2
+            np.subtract(half, self.knots[:-1, None] / 2, out=shapes)
+            shapes /= np.diff(self.knots / 2)[:, None]
+            shapes.clip(0, 1, out=shapes)
+        if self.has_missing:
+            np.isnan(x, out=out[-1])
+        return out
+
+    @cached_property
+    def components(self) -> tuple[np.ndarray, np.ndarray]:
+        """(width, k) weights on the raw features, and each component's roughness.
+
+        The straight line has roughness 1. The rest are orthogonal to it, and are numbered from
+        2 in order of their summed squared steps between knots. Levels all have roughness 1.
+        """
+        raw = self.features(self.summary, np.empty((self.width, len(self.summary))))
+        raw -= raw.mean(axis=1, keepdims=True)
+        covariance = raw @ raw.T / raw.shape[1]
+        line, free = np.zeros((self.width, 0)), np.eye(self.width)
+        if not self.n_levels and len(self.knots) > 1:
+            line = np.zeros((self.width, 1))
+            line[: len(self.knots) - 1, 0] = np.diff(self.knots / 2)
+            line /= line.max()
+            line /= np.sqrt(line.T @ covariance @ line + 1e-12)
+            free = np.linalg.svd(covariance @ line)[0][:, 1:]
+        variances, vectors = np.linalg.eigh(free.T @ covariance @ free)
+        kept = np.flatnonzero(variances > 1e-9)[::-1]
+        weights = free @ vectors[:, kept]
+        if self.n_levels:  # the same prior for each level's height, however rare the level
+            return weights / np.sqrt(variances.sum() + 1e-12), np.ones(len(kept))
+        weights = np.hstack([line, weights / np.sqrt(variances[kept])])
+        return weights, np.arange(1.0, weights.shape[1] + 1)
+
+    def curve(self, coefficients: np.ndarray) -> Curve:
+        """The sum of the raw features times their coefficients."""
+        shapes = coefficients[: self.width - self.has_missing]
+        if self.n_levels:
+            knots = np.arange(max(2.0, self.n_levels))
+            heights = np.zeros(len(knots))
+            heights[self.knots.astype(np.intp)] = shapes
+        elif len(self.knots) > 1:
+            knots, heights = self.knots, np.append(0.0, np.cumsum(shapes))
+        else:
+            knots, heights = np.arange(2.0), np.zeros(2)
+        if self.has_missing:
+            return Curve(knots, heights, float(coefficients[-1]))
+        # No missing value was seen, so one is scored as the average row.
+        typical = np.interp(self.summary / 2, knots / 2, heights).mean()
+        return Curve(knots, heights, float(typical))
+
+
+def bases_of(columns: SortedColumns, n_segments: int) -> list[Basis]:
+    """A basis for each column that varies."""
+    n_rows = len(columns.X)
+    places = np.linspace(0, n_rows - 1, min(n_rows, SUMMARY_ROWS)).astype(np.intp)
+    # Halfway between even and Chebyshev spacing, so that the tails have knots of their own.
+    even = np.linspace(0, 1, n_segments + 1)
+    quantiles = (even + (1 - np.cos(np.pi * even)) / 2) / 2
+    bases = []
+    for column, n_levels in enumerate(columns.n_levels.tolist()):
+        summary = columns.X[columns.order[column, places] & 0x7FFFFFFF, column]
+        knots = _common_levels(summary) if n_levels else _knots(summary, quantiles)
+        has_missing = bool(columns.missing_rank[column] != NO_RANK)
+        if len(knots) + has_missing > 1:
+            bases.append(Basis(column, knots, n_levels, has_missing, summary))
+    return bases
+
+
+def _common_levels(summary: np.ndarray) -> np.ndarray:
+    levels, counts = np.unique(summary[~np.isnan(summary)], return_counts=True)
+    return np.sort(levels[np.argsort(-counts, kind="stable")[:MOST_LEVELS]])
+
+
+def _knots(summary: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
+    """Quantiles of the sorted finite values, with ends that no outlier can set."""
+    values = summary[np.isfinite(summary)]
+    if not len(values):
+        return values
+    low, high = values[[len(values) // 100, -1 - len(values) // 100]].tolist()
+    if low < high:
+        values = values.clip(low - (high - low), high + (high - low))
+    knots = values[np.rint(quantiles * (len(values) - 1)).astype(np.intp)]
+    return knots[np.append(True, np.diff(knots / 2) > 0)]
