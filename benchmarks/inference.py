@@ -76,7 +76,7 @@ def replicate(part, design, replication):
         result = forest.fit(**data).average_effect()
         error = result.estimate - truth
         return {
-            "hit": result.lower <= truth <= result.upper,
+            "hit": bool(result.lower <= truth <= result.upper),
             "error": error,
             "se": result.std_error,
         }

@@ -166,6 +166,13 @@ def test_few_clusters_in_a_row_of_one_arm_are_not_lack_of_overlap():
     assert unmatched_rows(0.3 + cluster / 30, treated, None)[0].sum() == 300
 
 
+def test_a_few_strays_do_not_match_a_tail_that_the_propensity_rules_out():
+    x, arrays = study(0, n=10_000, propensity=lambda x: np.where(x < 0, 0, 0.02))
+    arrays["treated"][np.argsort(x)[:5]] = True
+    lacking, _ = unmatched_rows(np.where(x < 0, 1e-5, 0.02), arrays["treated"], None)
+    assert (lacking == (x < 0)).all()
+
+
 def test_a_large_unmatched_share_is_refused_naming_the_targets_that_work():
     x, arrays = study(6, propensity=lambda x: np.where(x < -0.5, 0, 0.5))
     evidence = gather_evidence(**arrays)

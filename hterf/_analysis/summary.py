@@ -53,7 +53,7 @@ def _overlap(sample: Sample, evidence: Evidence) -> str:
         for rows, arm in ((evidence.lacks_treated, "treated"), (evidence.lacks_control, "control"))
         if rows.any()
     ] or ["No part of the data was found to lack an arm."]
-    return " ".join([f"Overlap: the {source} propensity {extent}.", *findings])
+    return "\n".join([f"Overlap: the {source} propensity {extent}.", *findings])
 
 
 def _averages(evidence: Evidence) -> list[str | Table]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from html import escape
-from textwrap import fill
 from typing import Any
 
 from hterf._statistics.estimates import Estimate
@@ -47,8 +46,7 @@ class Report:
 
     def __repr__(self) -> str:
         return "\n\n".join(
-            block.text() if isinstance(block, Table) else fill(block, 96)
-            for block in self._blocks()
+            block.text() if isinstance(block, Table) else block for block in self._blocks()
         )
 
     def _repr_html_(self) -> str:

@@ -24,7 +24,7 @@ def unmatched_rows(propensity: Floats, treated: Mask, cluster: Codes | None) -> 
     order = np.argsort(propensity)
     return (
         _tail_without(treated, propensity, order, count),
-        _tail_without(~treated, -propensity, order[::-1], count),
+        _tail_without(~treated, 1 - propensity, order[::-1], count),
     )
 
 
@@ -33,6 +33,8 @@ def _tail_without(arm: Mask, chance: Floats, order: Codes, count: Floats) -> Mas
     ordered = chance[order]
     seen, found = np.cumsum(count[order]), np.cumsum((count * arm)[order])
     expected = seen * (found[-1] / seen[-1])
+    # A stray that the propensities call all but impossible cannot stand in for its whole tail.
+    found = np.minimum(found, np.cumsum(count[order] * ordered))
     lacking = (expected >= MIN_EXPECTED) & (found <= np.minimum(STRAY_RATE * expected, MAX_STRAYS))
     ends = np.flatnonzero(lacking[:-1] & (ordered[:-1] < ordered[1:]))
     return chance <= (ordered[ends[-1]] if len(ends) else -np.inf)

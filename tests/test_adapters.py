@@ -1,0 +1,72 @@
+"""The adapter alone, and inside the real EconML and DoWhy where they are installed."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import LinearRegression, LogisticRegression
+
+import hterf
+from hterf.adapters import EconMLAdapter
+
+
+@pytest.fixture(scope="module")
+def data():
+    """z confounds: the difference in means is near 4.4, and the effect is 2 + sign(x)."""
+    rng = np.random.default_rng(0)
+    x, z, noise = rng.normal(size=(3, 2000))
+    w = (rng.random(2000) < np.where(z > 0, 0.75, 0.25)).astype(int)
+    return pd.DataFrame({"x": x, "z": z, "w": w, "y": 3 * z + w * (2 + np.sign(x)) + noise})
+
+
+def forest():
+    return hterf.CausalForest(random_state=0, n_jobs=1)
+
+
+def test_a_fitted_forest_under_other_names(data):
+    X = data[["x", "z"]]
+    fitted = forest().fit(X, data.y, treatment=data.w)
+    adapter = EconMLAdapter(fitted)
+    assert_array_equal(adapter.effect(X), fitted.predict(X))
+    assert_array_equal(adapter.effect(X, T0=1, T1=0), -fitted.predict(X))
+    ends = fitted.predict_interval(X, level=0.9)
+    assert_array_equal(adapter.effect_interval(X, T0=1, T1=0, alpha=0.1), -ends.T[::-1])
+    with pytest.raises(ValueError, match="T1"):
+        adapter.effect(X, T0=0, T1=2)
+    refitted = EconMLAdapter(forest()).fit(data.y, data.w, X=X, W=data[["z"]])
+    assert_array_equal(refitted.effect(X), fitted.predict(X))
+
+
+def test_confounders_are_adjusted_for_though_effect_is_not_given_them(data):
+    adapter = EconMLAdapter(forest()).fit(data.y, data.w, X=data[["x"]], W=data[["z"]])
+    assert_allclose(adapter.effect([[-1], [1]]), [1, 3], atol=0.35)
+    with pytest.raises(ValueError, match="W in X"):
+        adapter.effect_interval([[1]])
+    adapter.fit(data.y, data.w, W=data[["z"]])
+    lower, upper = adapter.effect_interval()
+    assert 1.6 < lower < adapter.effect() < upper < 2.4
+
+
+def test_econml_tester(data):
+    validate = pytest.importorskip("econml.validate")
+    X, y, w = data[["x", "z"]].to_numpy(), data.y.to_numpy(), data.w.to_numpy()
+    tester = validate.DRTester(
+        model_regression=LinearRegression(),
+        model_propensity=LogisticRegression(),
+        cate=EconMLAdapter(forest().fit(X[:1000], y[:1000], treatment=w[:1000])),
+    ).fit_nuisance(X[1000:], w[1000:], y[1000:], X[:1000], w[:1000], y[:1000])
+    assert tester.evaluate_blp(X[1000:], X[:1000]).params[0] == pytest.approx(1, abs=0.3)
+    assert tester.evaluate_uplift(X[1000:], X[:1000], n_bootstrap=50).pvals[0] < 0.001
+
+
+@pytest.mark.parametrize("modifiers", [[], ["x"], ["x", "z"]])
+def test_dowhy(data, modifiers):
+    dowhy = pytest.importorskip("dowhy")
+    model = dowhy.CausalModel(data, "w", "y", common_causes=["z"], effect_modifiers=["x"])
+    from dowhy.causal_estimators.econml import Econml
+
+    method = Econml(model.identify_effect(), econml_estimator=EconMLAdapter(forest()))
+    estimate = method.fit(data, effect_modifier_names=modifiers).estimate_effect(data)
+    assert estimate.value == pytest.approx(2, abs=0.25)
+    if modifiers:
+        assert np.corrcoef(estimate.cate_estimates[:, 0], np.sign(data.x))[0, 1] > 0.9
