@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib import pyplot
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.ticker import PercentFormatter
 from sklearn.utils.validation import check_is_fitted
 
@@ -38,7 +39,7 @@ def effects(estimator: Any, X: Any = None, *, ax: Axes | None = None) -> Axes:
         ax.hist(values, bins=40, weights=weight / weight.sum())
     else:
         ax.vlines(values[0], 0, 1, linewidth=6, label=f"{values[0]:.3g} for every row")
-        ax.legend()
+        _legend(ax)
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     return ax
 
@@ -54,12 +55,16 @@ def effect_by(
     """Draw the average effect along a column, with its band, beside the model's fitted effects.
 
     The band joins the doubly robust intervals of `n_bins` equally filled bins. A category shows
-    its 20 commonest levels. A bin or level whose effect cannot be estimated is left blank.
+    its 20 commonest levels. Rows with no comparable row in the other arm are left out, and a bin
+    or level whose effect cannot be estimated is left blank.
     """
     evidence, sample = estimator._evidence(), estimator._sample
     position = find_column(sample.schema, column, "column")
     described, values = sample.schema.columns[position], sample.X[:, position]
-    members = _bins(described, values, n_bins)
+    matched = np.flatnonzero(evidence.matched)
+    discrete = described.kind == "category" or np.isin(values[~np.isnan(values)], (0, 1)).all()
+    bins = _levels(values[matched]) if discrete else _bins(described, values[matched], n_bins)
+    members = [matched[rows] for rows in bins]
     estimates = np.full((3, len(members)), np.nan)
     for index, rows in enumerate(members):
         with suppress(NotEstimable):
@@ -68,7 +73,7 @@ def effect_by(
     means = [np.average(fitted[rows], weights=sample.weight[rows]) for rows in members]
     label = f"average effect, {100 * level:g}% interval"
 
-    if described.kind == "category":
+    if discrete:
         ax = _axes(ax, "effect", described.name)
         places = np.arange(len(members))
         errors = np.abs(estimates[1:] - estimates[0])
@@ -76,6 +81,7 @@ def effect_by(
         ax.plot(means, places, "x", color="C1", zorder=3, label="mean fitted effect")
         levels = [decode(described, values[rows[0]]) for rows in members]
         _name_rows(ax, ["(missing)" if each is None else str(each) for each in levels])
+        ax.set_ylim(bottom=1.2 * len(members) - 0.5)  # room for the legend
         ax.axvline(0, color="grey", linewidth=0.8)
     else:
         centres: Any = np.array([np.median(values[rows]) for rows in members])
@@ -89,7 +95,10 @@ def effect_by(
         ax = _axes(ax, name, "effect")
         _band(ax, centres, estimates, label, marker="o")
         ax.plot(centres, means, "--", color="C1", label="mean fitted effect")
-    ax.legend()
+        if described.kind == "datetime":
+            ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+    left_out = evidence.unmatched_share
+    _legend(ax, f"without {left_out:.0%} unmatched rows" if left_out else None)
     return ax
 
 
@@ -130,8 +139,8 @@ def overlap(estimator: Any, *, ax: Axes | None = None) -> Axes:
             label = f"no comparable {lacking} ({share:.0%} of rows)"
             ax.axvspan(span.min(), span.max(), color="C3", alpha=0.25, label=label)
     ax.yaxis.set_major_formatter(PercentFormatter(1))
-    for text in ax.legend().get_texts():
-        text.set_parse_math(False)
+    ax.margins(y=0.35)  # room for the legend
+    _legend(ax)
     return ax
 
 
@@ -144,7 +153,7 @@ def calibration(result: Evaluation, *, n_groups: int = 5, ax: Axes | None = None
     errors = np.abs(estimates[1:] - estimates[0])
     ax.errorbar(scores, estimates[0], yerr=errors, fmt="o", label=_interval_label(result))
     ax.axline((scores[0], scores[0]), slope=1, color="grey", linestyle="--", label="calibrated")
-    ax.legend()
+    _legend(ax)
     return ax
 
 
@@ -154,7 +163,7 @@ def toc(result: Evaluation, *, ax: Axes | None = None) -> Axes:
     ax = _axes(ax, "best-scored share of rows", "effect above the average")
     _band(ax, _SHARES, _ends([result.toc(share) for share in _SHARES]), _interval_label(result))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
-    ax.legend(title=f"AUTOC {result.autoc.estimate:.3g}")
+    _legend(ax, f"AUTOC {result.autoc.estimate:.3g}")
     return ax
 
 
@@ -164,10 +173,10 @@ def qini(result: Evaluation, *, ax: Axes | None = None) -> Axes:
     shares = np.append(0, _SHARES)
     gains = _ends([result.policy_value(share) for share in shares])
     ax = _axes(ax, "share of rows treated", "gain per row of the population")
-    _band(ax, shares, gains, f"by score, {_interval_label(result)}")
-    ax.plot([0, 1], [0, gains[0, -1]], "--", color="grey", label="by lot")
+    _band(ax, shares, gains, _interval_label(result))
+    ax.plot([0, 1], [0, gains[0, -1]], "--", color="grey", label="treating by lot")
     ax.xaxis.set_major_formatter(PercentFormatter(1))
-    ax.legend(title=f"Qini {result.qini.estimate:.3g}")
+    _legend(ax, f"Qini {result.qini.estimate:.3g}")
     return ax
 
 
@@ -177,6 +186,11 @@ def _axes(ax: Axes | None, x_label: str, y_label: str) -> Axes:
     ax.set_xlabel(x_label, parse_math=False)
     ax.set_ylabel(y_label, parse_math=False)
     return ax
+
+
+def _legend(ax: Axes, title: str | None = None) -> None:
+    for text in ax.legend(title=title, fontsize="small", title_fontsize="small").get_texts():
+        text.set_parse_math(False)
 
 
 def _name_rows(ax: Axes, names: list[str]) -> None:
@@ -196,7 +210,7 @@ def _ends(estimates: list[Estimate]) -> Floats:
 
 
 def _interval_label(result: Evaluation) -> str:
-    return f"held out, {100 * result.autoc.level:g}% interval"
+    return f"{100 * result.autoc.level:g}% interval"
 
 
 def _check_evaluation(result: Evaluation) -> None:
@@ -211,11 +225,13 @@ def _training_effects(estimator: Any) -> Floats:
     return estimator._predict_encoded(estimator._sample.X)
 
 
+def _levels(values: Floats) -> list[Codes]:
+    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    commonest = np.sort(np.argsort(-counts, kind="stable")[:_MAX_LEVELS])
+    return [np.flatnonzero(codes == code) for code in commonest]
+
+
 def _bins(column: Column, values: Floats, n_bins: int) -> list[Codes]:
-    if column.kind == "category":
-        _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
-        commonest = np.sort(np.argsort(-counts, kind="stable")[:_MAX_LEVELS])
-        return [np.flatnonzero(codes == code) for code in commonest]
     rows = np.flatnonzero(np.isfinite(values))
     if not len(rows):
         raise ValueError(f"Column {column.name!r} has no finite value to plot against.")

@@ -104,8 +104,8 @@ def test_segments_recover_rules_on_categories_and_missing_values():
     segments = forest().fit(X, y, treatment=treated).segments()
     assert list(segments) == [
         "city is <b>",
-        "city is not <b> and (age > 34 or missing)",
-        "city is not <b> and age <= 34",
+        "city in {Lille, Lyon, Nice} and (age > 34 or missing)",
+        "city in {Lille, Lyon, Nice} and age <= 34",
     ]
     assert all(map(near, segments.values(), (6, 2, 0)))
     assert segments.p_value < 1e-10
@@ -138,7 +138,7 @@ def test_a_constant_effect_is_one_segment():
         (Column("x", "number"), [1.0, np.nextafter(1.0, 2)], "x <= 1"),
         (Column("x", "number"), [5, np.inf], "x <= 5"),
         (Column("x", "number"), [5, np.nan], "x is not missing"),
-        (Column("x", "datetime"), [86_400 * 366.5, 86_400 * 367.2], "x <= 1971-01-03 00:00:00"),
+        (Column("x", "datetime"), [86_400 * 366.5, 86_400 * 367.2], "x <= 1971-01-03"),
         (Column("x", "category", ("a", "b")), [1, 0], "x is b"),
     ],
 )
@@ -147,6 +147,13 @@ def test_a_rule_parts_two_values_in_few_digits(column, values, words):
     rule = best_rule(schema, X, np.arange(2.0), np.ones(2), min_weight=1, min_gain=0)
     assert describe((rule,), schema) == words
     assert rule.holds(X).tolist() == [True, False] == (~rule.opposite().holds(X)).tolist()
+
+
+def test_many_levels_are_named_by_those_left_out():
+    schema = Schema((Column("x", "category", tuple("abcdef")),), named=True)
+    rule = best_rule(schema, np.arange(6.0)[:, None], np.arange(6) // 4, np.ones(6), 1, 0)
+    assert describe((rule,), schema) == "x not in {e, f}"
+    assert describe((rule.opposite(),), schema) == "x in {e, f}"
 
 
 def test_a_tighter_condition_replaces_a_looser_one():

@@ -118,6 +118,12 @@ def test_bad_arguments_are_named(forest, method, arguments, message):
         getattr(forest, method)(**arguments)
 
 
+def test_a_term_of_one_row_is_named(frame, forest):
+    missing = frame[0]["gappy"].isna()
+    with pytest.raises(ValueError, match="'gappy is missing' sets a single row apart"):
+        forest.linear_projection("gappy", subset=missing.cumsum().le(1) | ~missing)
+
+
 def test_summary_shows_names_as_typed(forest):
     summary = forest.summary()
     assert "<script>" in str(summary)

@@ -72,7 +72,7 @@ def test_effect_by_a_category(forest, ax):
 
 
 def test_effect_by_a_date(forest, ax):
-    assert "2024-06" in drawn_text(plot.effect_by(forest, "day", ax=ax))
+    assert "Jun" in drawn_text(plot.effect_by(forest, "day", ax=ax))
 
 
 def test_importance(forest, ax):

@@ -94,13 +94,21 @@ def _terms(column: Column, values: Floats) -> list[tuple[str, Any]]:
         raise ValueError(f"Column {name!r} holds infinity. Leave it out of columns.")
     if column.kind != "number":
         name, values = f"{name} (per day)", values / SECONDS_PER_DAY
-    return [(name, np.where(missing, 0, values)), *indicator]
+    # Filled with the mean, the indicator compares missing values with a typical one.
+    typical = 0 if missing.all() else values[~missing].mean()
+    return [(name, np.where(missing, typical, values)), *indicator]
 
 
 def _check_rank(names: list[str], design: Floats) -> None:
-    # Each diagonal entry of R is the length of the part that the earlier terms leave unexplained.
-    shifted = design[:, 1:] - design[0, 1:]
+    shifted = design[:, 1:] - np.median(design[:3, 1:], axis=0)
+    for name, count in zip(names[1:], np.count_nonzero(shifted, axis=0)):
+        if count == 1:
+            raise ValueError(
+                f"In columns, {show(name)} sets a single row apart, which leaves no way to measure "
+                "its error. Leave out that column, or that row with subset=."
+            )
     shifted /= np.maximum(np.abs(shifted).max(axis=0), np.finfo(float).tiny)
+    # Each diagonal entry of R is the length of the part that the earlier terms leave unexplained.
     lengths = np.abs(np.diag(np.linalg.qr(np.column_stack([design[:, 0], shifted]), mode="r")))
     if redundant := [name for name, length in zip(names, lengths) if length < 1e-7]:
         raise ValueError(

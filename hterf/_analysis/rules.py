@@ -10,6 +10,7 @@ from hterf._scoring.schema import Column, Schema
 from hterf._statistics.estimates import Floats, Mask
 
 MAX_CUTS = 100
+FEW_LEVELS = 3
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,6 @@ def best_rule(
         threshold, codes = math.inf, None
         if cut < len(cuts) - 1 and column.kind == "category":
             codes = tuple(sorted(cuts[: cut + 1].tolist()))
-            if cut >= len(cuts) / 2:  # Name the shorter list.
-                codes, takes_missing = tuple(sorted(cuts[cut + 1 :].tolist())), not takes_missing
         elif cut < len(cuts) - 1:
             threshold = _roundest(float(cuts[cut]), float(cuts[cut + 1]), column)
         best = Rule(position, threshold, codes, takes_missing, saw_missing)
@@ -101,21 +100,28 @@ def describe(rules: tuple[Rule, ...], schema: Schema) -> str:
 
 
 def _implies(later: Rule, rule: Rule) -> bool:
-    if (later.column, later.negated) != (rule.column, rule.negated) or rule.saw_missing:
+    if later.column != rule.column or rule.saw_missing:
         return False
-    return rule.codes is None or (later.codes is not None and not rule.negated)
+    return later.negated == rule.negated if later.codes is None else not later.negated
 
 
 def _words(rule: Rule, column: Column) -> str:
     if rule.codes is not None:
-        levels = ", ".join(str(decode(column, code)) for code in rule.codes)
-        if len(rule.codes) == 1:
-            words = f"{column.name} {'is not' if rule.negated else 'is'} {levels}"
-        else:
-            words = f"{column.name} {'not in' if rule.negated else 'in'} {{{levels}}}"
+        words = f"{column.name} {_membership(rule.codes, rule.negated, column)}"
     elif rule.threshold == math.inf:
         return f"{column.name} is {'missing' if rule.negated else 'not missing'}"
     else:
-        words = f"{column.name} {'>' if rule.negated else '<='} {decode(column, rule.threshold)}"
+        value = str(decode(column, rule.threshold)).removesuffix(" 00:00:00")
+        words = f"{column.name} {'>' if rule.negated else '<='} {value}"
     takes_missing = rule.saw_missing and rule.takes_missing != rule.negated
     return f"({words} or missing)" if takes_missing else words
+
+
+def _membership(codes: tuple[float, ...], negated: bool, column: Column) -> str:
+    """List the levels inside, unless they are many and those outside are fewer."""
+    inside = np.isin(np.arange(len(column.levels)), codes) != negated
+    listed = inside.sum() <= max(FEW_LEVELS, (~inside).sum())
+    names = [str(level) for level, member in zip(column.levels, inside) if member == listed]
+    if len(names) == 1:
+        return f"{'is' if listed else 'is not'} {names[0]}"
+    return f"{'in' if listed else 'not in'} {{{', '.join(names)}}}"

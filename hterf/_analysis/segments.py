@@ -46,7 +46,7 @@ class Segments(Estimates):
             raise ValueError(f"max_depth must be a whole number, 1 or more; got {max_depth!r}.")
         check_share(min_share, "min_share")
         check_share(level, "level")
-        sample, evidence = estimator._sample, estimator._evidence()
+        evidence, sample = estimator._evidence(), estimator._sample
         half = assign_folds(sample, 2, estimator._seed) == 0
         # The fitted model has seen every outcome, so the rules come from a copy that has not.
         choosing = np.flatnonzero(half)

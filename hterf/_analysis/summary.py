@@ -18,7 +18,7 @@ class Summary(Report):
     """What `summary()` returns: print it, or let a notebook show it."""
 
     def __init__(self, estimator: Any) -> None:
-        sample, evidence = estimator._sample, estimator._evidence()
+        evidence, sample = estimator._evidence(), estimator._sample
         clusters = "" if sample.cluster is None else f" in {sample.cluster.max() + 1:,} clusters"
         n_rows, n_columns = sample.X.shape
         self._parts: list[str | Table] = [

@@ -1,11 +1,10 @@
 """The questions that any fitted causal estimator answers about its training data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_is_fitted
 
 from hterf._analysis.covariates import levels_of, regression_terms
 from hterf._analysis.held_out import sample_evidence
@@ -23,6 +22,7 @@ class Inference:
     """Averages, projections, segments and a summary, from `_sample` and `_nuisance()`."""
 
     _sample: Sample
+    _once: Callable[..., Any]
 
     def _nuisance(self) -> Nuisance:
         raise NotImplementedError
@@ -134,8 +134,7 @@ class Inference:
         return Summary(self)
 
     def _evidence(self) -> Evidence:
-        check_is_fitted(self)
-        return sample_evidence(self._sample, self._nuisance())
+        return self._once("evidence", lambda: sample_evidence(self._sample, self._nuisance()))
 
     def _rows(self, subset: ArrayLike | None) -> Codes:
         if subset is None:
