@@ -28,6 +28,10 @@ if TYPE_CHECKING:
     from hterf._estimators.metalearners import SLearner as SLearner
     from hterf._estimators.metalearners import TLearner as TLearner
     from hterf._estimators.regression import RegressionForest as RegressionForest
+    from hterf._onnx import to_onnx as to_onnx
+    from hterf._scoring.container import ModelFileError as ModelFileError
+    from hterf._scoring.scorer import Scorer as Scorer
+    from hterf._scoring.scorer import load as load
     from hterf._statistics.estimates import Estimate as Estimate
 
 __version__ = "0.1.0"
@@ -39,12 +43,16 @@ _HOMES = {
     "Evaluation": "_analysis.evaluate",
     "GRF": "_estimators.grf",
     "HTERF": "_estimators.hterf",
+    "ModelFileError": "_scoring.container",
     "RegressionForest": "_estimators.regression",
     "SLearner": "_estimators.metalearners",
+    "Scorer": "_scoring.scorer",
     "Segments": "_analysis.segments",
     "TLearner": "_estimators.metalearners",
     "evaluate": "_analysis.evaluate",
     "evaluate_scores": "_analysis.evaluate",
+    "load": "_scoring.scorer",
+    "to_onnx": "_onnx",
 }
 _MODULES = ("adapters", "dask", "datasets", "plot")
 

@@ -2,17 +2,31 @@
 
 import math
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from hterf._estimators.base import Estimator
 from hterf._estimators.parameters import count
 from hterf._scoring import model
+from hterf._scoring.container import Path
+from hterf._scoring.file_format import Contents
 from hterf._scoring.forest import Cells
+from hterf._scoring.scorer import Scorer
+from hterf._statistics import shapley
 from hterf._statistics.importance import depth_weighted_importance
 from hterf._training.sample import Sample
+
+
+def _is_a_sum(forest: "ForestEstimator") -> bool:
+    if isinstance(getattr(forest, "_model", None), model.SlopeModel):
+        raise AttributeError(
+            "GRF's estimate is a ratio, not a sum of leaves, so it has no exact SHAP values. "
+            "Use CausalForest or HTERF."
+        )
+    return True
 
 
 class ForestEstimator(Estimator):
@@ -62,6 +76,46 @@ class ForestEstimator(Estimator):
         if not (isinstance(decay, Real) and 0 <= float(decay) < math.inf):
             raise ValueError(f"decay must be a finite number of at least 0, not {decay!r}.")
         return depth_weighted_importance(self.split_frequencies(max_depth), decay)
+
+    @available_if(_is_a_sum)
+    def shap_values(self, X: Any) -> np.ndarray:
+        """Divide each row's estimate among the columns, by exact path-dependent TreeSHAP.
+
+        They describe the fitted model, not what would happen if a column were changed.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            In the order of the training columns. With `expected_value_`, a row sums to its
+            estimate; for a 0/1 outcome, to the effect before it is clipped to [-1, 1].
+        """
+        cells = self._cells(self._encode(X))
+        return shapley.shapley_values(*self._explained(), cells, self.n_jobs)
+
+    @property
+    def expected_value_(self) -> float:
+        """The estimate when no column is known, from which `shap_values` start."""
+        _is_a_sum(self)
+        return shapley.expected_value(*self._explained())
+
+    def save(self, path: Path) -> None:
+        """Write a file for `hterf.load`: the model and its columns, without the training rows.
+
+        If saving fails, any older file at `path` stays whole.
+        """
+        self._scorer().save(path)
+
+    def _scorer(self) -> Scorer:
+        check_is_fitted(self)
+        return Scorer(Contents(self._model, self._sample.schema, self._sample.treatments))
+
+    def _explained(self) -> tuple[model.Ensemble, np.ndarray]:
+        """The model, and the training means of its trend's parts."""
+        check_is_fitted(self)
+        effect = cast(model.SumModel, self._model).effect
+        return effect, self._once(
+            "trend means", lambda: shapley.trend_means(effect.trend, self._sample.X, self.n_jobs)
+        )
 
     def _out_of_bag(self) -> np.ndarray:
         raise NotImplementedError

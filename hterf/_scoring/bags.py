@@ -16,6 +16,7 @@ Estimates = Callable[[np.ndarray, slice], np.ndarray]
 
 def bag_moments(
     forest: Forest,
+    trees: range,
     bag_size: int,
     cells: Cells,
     n_jobs: int | None,
@@ -26,7 +27,7 @@ def bag_moments(
     The variance between bags is the sampling variance plus the trees' own noise over the bag
     size.
     """
-    n_bags = forest.n_trees // bag_size
+    n_bags = len(trees) // bag_size
     n_trees = n_bags * bag_size
     step = max(1, TREES_PER_TILE // bag_size) * bag_size
     totals, bag_squares, tree_squares = np.zeros((3, len(cells.X)))
@@ -35,7 +36,7 @@ def bag_moments(
         for start in range(begin, end, ROWS_PER_TILE):
             rows = slice(start, min(start + ROWS_PER_TILE, end))
             for first in range(0, n_trees, step):
-                leaves = forest.leaves(cells.rows(rows), first, min(step, n_trees - first))
+                leaves = forest.leaves(cells.rows(rows), trees[first], min(step, n_trees - first))
                 by_tree = estimates(forest.value.take(leaves, axis=0), rows)
                 by_bag = sum(by_tree[:, member::bag_size] for member in range(bag_size))
                 totals[rows] += np.sum(by_bag, axis=1)

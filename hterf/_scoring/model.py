@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise, starmap
 from numbers import Real
 
 import numpy as np
@@ -49,15 +50,21 @@ class Spread:
     floor + variance(x) + residual(x)^2 + the sum of bias(x)^2 over `biases`,
 
     where `residual` is the output of `bags`, and `variance` that output's little-bags variance.
+    Bags that were grown on separate shards of the data are independent, so their variances add.
     """
 
     floor: float
     bags: Forest
     bag_size: int
     biases: tuple[Ensemble, ...]
+    shard_starts: tuple[int, ...] = (0,)  # each shard's first tree in `bags`
 
     def standard_error(self, cells: Cells, n_jobs: int | None) -> np.ndarray:
-        residual, variance = bag_moments(self.bags, self.bag_size, cells, n_jobs)
+        shards = starmap(range, pairwise([*self.shard_starts, self.bags.n_trees]))
+        residual, variance = np.sum(
+            [bag_moments(self.bags, trees, self.bag_size, cells, n_jobs) for trees in shards],
+            axis=0,
+        )
         squared_bias = sum(bias.predict(cells, n_jobs) ** 2 for bias in self.biases)
         return np.sqrt(self.floor + variance + residual**2 + squared_bias)
 
@@ -112,7 +119,8 @@ class SlopeModel:
             score = wy - intercept * w - tau * ww - w_bar * (y - intercept * one - tau * w)
             return score / spread_w[rows, None]
 
-        _, variance = bag_moments(self.forest, self.bag_size, cells, n_jobs, influence)
+        trees = range(self.forest.n_trees)
+        _, variance = bag_moments(self.forest, trees, self.bag_size, cells, n_jobs, influence)
         return self.scale * np.sqrt(variance)
 
 
