@@ -103,6 +103,9 @@ def test_dates_as_text_are_refused(spelling):
         ["1) $0 - $100", "2) $100 - $1,000"],
         [f"{low}-{low + 1}" for low in range(18, 90, 2)],
         [f"store {number}" for number in range(200)],
+        [f"market {number}" for number in range(10, 99)],
+        [f"release 1.2.{number}" for number in range(10, 99)],
+        [f"#{number}" for number in range(99)],
         [f"A{number}" for number in range(200)],
     ],
 )
@@ -135,6 +138,8 @@ def test_unusable_columns_are_named(values, error, cause):
 
 
 def test_large_integers_are_taken_if_floats_keep_them_apart():
+    with pytest.raises(ValueError, match=r"^y holds integers beyond 2\*\*53"):
+        causal_sample(X, 2**60 + np.arange(N), W)
     nanoseconds = 1_700_000_000 * 10**9 + np.arange(N) * 10**6
     assert (np.diff(with_column(nanoseconds).X[:, -1]) > 0).all()
 

@@ -91,6 +91,7 @@ CONTAINERS = {
         pl.col("zoned").dt.convert_time_zone("America/Lima").dt.cast_time_unit("ns")
     ),
     "arrow": pa.table,
+    "arrow with index": lambda data: pa.Table.from_pandas(pd.DataFrame(data), preserve_index=True),
     "arrow batch": pa.record_batch,
     "arrow views": lambda data: pa.table(pl.DataFrame(data)),
     "arrow dictionary chunks": chunked,

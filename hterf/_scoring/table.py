@@ -58,7 +58,7 @@ def read_table(X: Any) -> Table:
     if is_from("polars", X, "DataFrame"):
         return Table(X.height, X.width, X.columns, lambda j: from_polars(X.to_series(j)))
     if is_from("pyarrow", X, "Table", "RecordBatch"):
-        return Table(X.num_rows, X.num_columns, X.schema.names, lambda j: from_arrow(X.column(j)))
+        return _arrow_table(X)
     if is_from("scipy.sparse", X, "sparray", "spmatrix"):
         raise TypeError(
             "X is a sparse matrix, and sparse input is not supported. Pass X.toarray(), or "
@@ -98,6 +98,15 @@ def _pandas_table(frame: Any) -> Table:
         return frame.take(positions, axis=1).to_numpy(np.float64)
 
     return Table(len(frame), len(labels), list(map(str, labels)), read, plain, read_plain)
+
+
+def _arrow_table(table: Any) -> Table:
+    # pyarrow stores the index of a filtered pandas frame as a column, which is no feature.
+    names = table.schema.names
+    kept = [j for j, name in enumerate(names) if not name.startswith("__index_level_")]
+    return Table(
+        len(table), len(kept), [names[j] for j in kept], lambda j: from_arrow(table.column(kept[j]))
+    )
 
 
 def _stack_rows(rows: list[Any] | tuple[Any, ...]) -> np.ndarray:
@@ -164,17 +173,18 @@ def _read_vector(vector: Any, name: str) -> Values:
             f"Pass the column itself, as in data[{vector!r}]."
         )
     if isinstance(vector, (list, tuple)):
-        if not vector or np.ndim(vector[0]) == 0:
+        if not vector or not isinstance(vector[0], (list, tuple, np.ndarray)):
             return from_objects(vector)
         vector = np.array(vector, dtype=object)
     shape = () if isinstance(vector, (Mapping, Set)) else _shape(vector)
-    if len(shape) == 1:
+    dense = not is_from("scipy.sparse", vector, "sparray", "spmatrix")
+    if dense and len(shape) == 1:
         return from_numpy(np.asanyarray(vector))
-    if len(shape) == 2 and shape[1] == 1 and not hasattr(vector, "toarray"):
+    if dense and shape[1:] == (1,):
         return read_table(vector).read(0)
     raise ValueError(
-        f"{name} should be a 1d array with one value per row, but is a {type(vector).__name__} "
-        f"of shape {shape}. Pass a single dense column."
+        f"{name} should be a 1d array with one value per row, but has type {type(vector).__name__} "
+        f"and shape {shape}. Pass a single dense column."
     )
 
 

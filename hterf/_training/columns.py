@@ -28,17 +28,20 @@ ID_SHARE = 0.75
 # A word among numbers, in no more than this share of the rows, is a slip and not a level.
 STRAY_SHARE = 0.01
 
-_UNIT = r"(?:[^\w\s.,+\-(]|[A-Z]{1,2}\$|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|kr\.?|zł)"
+_UNIT = r"(?:[^\w\s.,+\-(#]|[A-Z]{1,2}\$|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|kr\.?|zł)"
 _SIGN = "[-+\N{MINUS SIGN}]"
 _DIGITS = "(?:\\d(?:[\\d.,'_\N{RIGHT SINGLE QUOTATION MARK}]|\\s(?=\\d{3}))*|[.,]\\d+)"
 _NUMBER = re.compile(
     rf"\(?{_SIGN}?\s?(?:{_UNIT}\s?)?{_SIGN}?{_DIGITS}(?:[eE][-+]?\d+)?"
     rf"(?:\s?{_UNIT}|\s[^\W\d]{{1,5}}|[kKM])?[-)]?"
 )
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_MONTH = (
+    r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?"
+)
 _DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
 _DATE = re.compile(
-    r"(?:[a-z]{3,9},?\s+)?"  # a weekday
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun|[a-z]{3,6}day),?\s+)?"
     r"(?:\d{4}[-/.]\s?\d{1,2}[-/.]\s?\d{1,2}|\d{1,2}[-/.]\s?\d{1,2}[-/.]\s?(?:\d{4}|\d{2})"
     r"|\d{4}[-/](?:\d{1,2}|w\d\d|q[1-4])|\d{1,2}/\d{4}|\d{8}t\d{4,6}z?|\d{4}年\d{1,2}月\S*"
     rf"|{_DAY}[-/\s]?{_MONTH}(?:[-/,\s]*\d{{2,4}})?|{_DAY}[-\s][^\W\d]{{3,10}}\.?[-\s]\d{{4}}"

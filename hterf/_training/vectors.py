@@ -8,7 +8,7 @@ import numpy as np
 
 from hterf._scoring.column import Column, as_label
 from hterf._scoring.table import is_from, read_vector
-from hterf._scoring.values import Values, kind_of, show
+from hterf._scoring.values import Values, exceeds_float, kind_of, show
 
 
 class Rows(NamedTuple):
@@ -62,6 +62,11 @@ class Rows(NamedTuple):
         if values.kind == "category":
             self._check_no_text(values, name)
         numbers = np.array(Column(name, "number").encode(values), dtype=np.float64)
+        if exceeds_float(values.data) and len(np.unique(numbers)) < len(np.unique(values.data)):
+            raise ValueError(
+                f"{name} holds integers beyond 2**53, such as {np.abs(values.data).max()}, and "
+                "some are equal as floats. Subtract a common offset, or convert it to floats."
+            )
         finite = np.isfinite(numbers)
         if not finite.all():
             raise ValueError(
