@@ -64,14 +64,14 @@ def read_table(X: Any) -> Table:
             "X is a sparse matrix, and sparse input is not supported. Pass X.toarray(), or "
             "instead of one-hot columns pass the original text or category columns in a data frame."
         )
+    if is_from("dask.dataframe", X, "DataFrame"):
+        raise TypeError("X is a lazy Dask DataFrame. Use hterf.dask, or load it with .compute().")
 
     import narwhals
 
     frame = narwhals.from_native(X, pass_through=True)
     if isinstance(frame, narwhals.LazyFrame):
-        raise TypeError(
-            f"X is a lazy {type(X).__name__}. Load it first, with .collect() or .compute()."
-        )
+        raise TypeError(f"X is a lazy {type(X).__name__}. Load it first, as with .collect().")
     if isinstance(frame, narwhals.DataFrame):
         return read_table(frame.to_arrow())
     array = np.asarray(X)
