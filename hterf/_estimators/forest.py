@@ -93,7 +93,7 @@ class ForestEstimator(Estimator):
         return shapley.shapley_values(*self._explained(), cells, self.n_jobs)
 
     @property
-    def expected_value_(self) -> float:
+    def expected_value_(self) -> np.float64:
         """The estimate when no column is known, from which `shap_values` start."""
         _is_a_sum(self)
         return shapley.expected_value(*self._explained())

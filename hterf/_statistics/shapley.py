@@ -20,13 +20,13 @@ def trend_means(trend: Trend, X: np.ndarray, n_jobs: int | None) -> np.ndarray:
     return np.sum(totals, axis=0) / len(X)
 
 
-def expected_value(ensemble: Ensemble, means: np.ndarray) -> float:
+def expected_value(ensemble: Ensemble, means: np.ndarray) -> np.float64:
     """The output when no column is known. Each leaf counts by its share of its tree's rows."""
     forest = ensemble.forest
     leaves = np.flatnonzero(forest.jump == 0)
     roots = forest.roots[np.searchsorted(forest.roots, leaves, "right") - 1]
     shares = forest.cover[leaves] / forest.cover[roots]
-    return float(ensemble.constant + means.sum() + np.sum(shares * forest.value[leaves, 0]))
+    return np.float64(ensemble.constant + means.sum() + np.sum(shares * forest.value[leaves, 0]))
 
 
 def shapley_values(
