@@ -187,15 +187,16 @@ def _forest(graph: _Graph, forest: Forest, output: int, X: str, n_levels: np.nda
         zero = np.zeros(1, np.int32)
         leaf = (zero, zero, np.full(1, np.inf), zero, zero, forest.sets, zero, np.zeros((1, 1)))
         forest = Forest(*leaf)
-    is_leaf = forest.jump == 0
-    # ONNX numbers branches and leaves apart. A root is always a branch, if only to its own leaf.
+    # ONNX numbers branches and leaves apart, and a root must be a branch. So a lone leaf branches
+    # to itself, and never to a spare leaf at the end: onnxruntime misreads two equal children.
+    is_leaf, spare = np.append(forest.jump == 0, True), len(forest.jump)
     is_branch = ~is_leaf
     is_branch[forest.roots] = True
     branch_number, leaf_number = is_branch.cumsum() - 1, is_leaf.cumsum() - 1
     branches = np.flatnonzero(is_branch)
     column, set_start = forest.feature[branches], forest.set_start[branches]
     if_true = branches + forest.jump[branches]
-    if_false = if_true + ~is_leaf[branches]
+    if_false = np.where(is_leaf[branches], spare, if_true + 1)
 
     by_level = (n_levels[column] > 0) & ~is_leaf[branches]
     members: list[Any] = []
@@ -226,8 +227,8 @@ def _forest(graph: _Graph, forest: Forest, output: int, X: str, n_levels: np.nda
         nodes_featureids=column.tolist(),
         nodes_modes=np.where(by_level, MEMBER, AT_MOST).astype(np.uint8),
         nodes_splits=forest.threshold[branches],
-        nodes_missing_value_tracks_true=(set_start == 0).astype(int).tolist(),
+        nodes_missing_value_tracks_true=(set_start != 1).astype(int).tolist(),
         leaf_targetids=[0] * int(is_leaf.sum()),
-        leaf_weights=forest.value[is_leaf, output],
+        leaf_weights=np.append(forest.value[:, output], 0.0)[is_leaf],
         **attributes,
     )
