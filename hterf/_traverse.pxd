@@ -37,16 +37,18 @@ cdef inline Cells cells_of(const double[:, ::1] X, const uint16_t[:, ::1] codes)
     return cells
 
 
-cdef inline int32_t step(
-    const Nodes* nodes, const Cells* cells, int64_t row_start, int32_t node, bint coded
+cdef inline Py_ssize_t step(
+    const Nodes* nodes, const Cells* cells, int64_t row_start, Py_ssize_t node, bint coded
 ) noexcept nogil:
     """The child that a row goes to. A leaf leads to itself."""
     cdef int64_t cell = row_start + nodes.feature[node]
     cdef uint32_t code, right = cells.values[cell] > nodes.threshold[node]
+    cdef int32_t jump = nodes.jump[node]
     if coded:
-        code = cells.codes[cell]
+        # A leaf's set is one word long, whatever the levels of the column that it names.
+        code = cells.codes[cell] & <uint32_t>(-jump >> 31)
         right |= nodes.sets[nodes.set_start[node] + (code >> 5)] >> (code & 31) & 1
-    return node + nodes.jump[node] + <int32_t>right
+    return node + jump + right
 
 
 cdef void route(

@@ -17,6 +17,7 @@ choose_instruction_set()
 
 cdef enum:
     STRIDE = 4  # steps between checks for a leaf
+    ABREAST = 8  # a power of 2 that divides TILE
 
 ctypedef struct Routing:
     Nodes nodes
@@ -27,18 +28,27 @@ ctypedef struct Routing:
 
 
 cdef inline void walk_down(Routing job, bint coded) noexcept nogil:
-    # Walks are independent and nothing branches on the data, so their loads overlap.
-    cdef Py_ssize_t i, _, moving
-    cdef Walk walk
+    # Nothing branches on the data, and the walks abreast are independent, so their loads overlap.
+    cdef Py_ssize_t i, k, _, first, moving
+    cdef Py_ssize_t nodes[ABREAST]
+    cdef Walk* walks = job.walks
     while job.count:
-        moving = 0
-        for i in range(job.count):
-            walk = job.walks[i]
+        for i in range(job.count, job.count + (-job.count & (ABREAST - 1))):
+            walks[i] = walks[i - 1]
+        moving = first = 0
+        while first < job.count:
+            for k in range(ABREAST):
+                nodes[k] = walks[first + k].node
             for _ in range(STRIDE):
-                walk.node = step(&job.nodes, &job.cells, walk.row_start, walk.node, coded)
-            job.leaves[walk.slot] = walk.node
-            job.walks[moving] = walk
-            moving += job.nodes.jump[walk.node] != 0
+                for k in range(ABREAST):
+                    nodes[k] = step(
+                        &job.nodes, &job.cells, walks[first + k].row_start, nodes[k], coded
+                    )
+            for k in range(ABREAST):
+                job.leaves[walks[first + k].slot] = nodes[k]
+                walks[moving] = Walk(walks[first + k].row_start, nodes[k], walks[first + k].slot)
+                moving += (job.nodes.jump[nodes[k]] != 0) & (first + k < job.count)
+            first += ABREAST
         job.count = moving
 
 
