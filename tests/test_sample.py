@@ -120,6 +120,11 @@ def test_ordinary_text_is_a_category(labels):
         (cycle(["0,5", "1,0", "1,5"]), ValueError, "numbers as text"),
         (["1", "2"] * 199 + ["3", "#N/A"], ValueError, "numbers as text.*#N/A"),
         (cycle(["1", "\N{MINUS SIGN}1"]), ValueError, "numbers as text"),
+        (
+            cycle(["1.5", "2.5", "2\N{FULLWIDTH FULL STOP}\N{FULLWIDTH DIGIT FIVE}"]),
+            ValueError,
+            "as text",
+        ),
         (cycle(["1 ", "2", "1"]), ValueError, "numbers as text"),
         (cycle(["True ", "False", "False"]), ValueError, "booleans as text"),
         ([f"user-{row}" for row in range(N)], ValueError, "an id"),

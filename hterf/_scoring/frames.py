@@ -1,10 +1,11 @@
 """Read a column of pandas, polars or pyarrow, by each library's fastest route to NumPy.
 
-None of the three is imported until the user has passed one of its objects.
+None of the three is imported here: a user who passes one of its objects has already loaded it.
 """
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,7 @@ _FEW_ROWS = 200
 
 def from_pandas(series: Any) -> Values:
     """Read a pandas Series or Index."""
-    import pandas as pd
-
+    pd = sys.modules["pandas"]
     dtype = series.dtype
     if isinstance(dtype, np.dtype):
         array = np.asarray(series.values)
@@ -52,8 +52,7 @@ def from_pandas(series: Any) -> Values:
 
 def from_polars(series: Any) -> Values:
     """Read a polars Series."""
-    import polars as pl
-
+    pl = sys.modules["polars"]
     dtype = series.dtype
     if dtype.is_float():
         return Values("number", series.to_numpy())
@@ -87,8 +86,7 @@ def from_polars(series: Any) -> Values:
 
 def from_arrow(array: Any) -> Values:
     """Read a pyarrow Array or ChunkedArray."""
-    import pyarrow as pa
-
+    pa = sys.modules["pyarrow"]
     types, dtype = pa.types, array.type
     if types.is_floating(dtype):
         return Values("number", array.to_numpy(zero_copy_only=False))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -157,7 +158,7 @@ def _check_text(name: str, values: Values, labels: list[Any], n_levels: int) -> 
 
 
 def _is_number(label: Any) -> bool:
-    return _NUMBER.fullmatch(str(as_label(label))) is not None
+    return _NUMBER.fullmatch(unicodedata.normalize("NFKC", str(as_label(label)))) is not None
 
 
 def _is_misread(label: Any) -> bool:
