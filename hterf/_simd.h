@@ -33,9 +33,11 @@ LANEWISE(lanes_max, a > b ? a : b)
 #ifdef __GNUC__
 #define lanes_add(x, y) ((x) + (y))
 #define lanes_subtract(x, y) ((x) - (y))
+#define prefetch __builtin_prefetch
 #else
 LANEWISE(lanes_add, a + b)
 LANEWISE(lanes_subtract, a - b)
+#define prefetch(address)
 #endif
 
 static inline Lanes lanes_load(const void *source) {
@@ -59,9 +61,9 @@ static int instruction_set = BASELINE;
 #if defined(__GNUC__) && defined(__x86_64__)
 #include <immintrin.h>
 
-#define FOR_AVX2 __attribute__((target("avx2,bmi2,popcnt"), flatten))
-#define FOR_AVX512 \
-    __attribute__((target("avx512f,avx512vl,avx512dq,avx512bw,bmi2,popcnt"), flatten))
+#define FOR_AVX2 __attribute__((target("avx2,bmi2,popcnt")))
+#define FOR_AVX512 __attribute__((target("avx512f,avx512vl,avx512dq,avx512bw,bmi2,popcnt")))
+#define WHOLE __attribute__((flatten, noinline)) /* with all that it calls compiled into it */
 
 /* The environment variable HTERF_SIMD=baseline|avx2 sets a ceiling. */
 static inline void choose_instruction_set(void) {
@@ -76,14 +78,15 @@ static inline void choose_instruction_set(void) {
 }
 
 /* Compile `void name(void *)` once per instruction set, and define name_dispatched. */
-#define DISPATCHED(name)                                              \
-    static void name(void *);                                         \
-    FOR_AVX2 static void name##_avx2(void *job) { name(job); }        \
-    FOR_AVX512 static void name##_avx512(void *job) { name(job); }    \
-    static inline void name##_dispatched(void *job) {                 \
-        if (instruction_set == AVX512) name##_avx512(job);            \
-        else if (instruction_set == AVX2) name##_avx2(job);           \
-        else name(job);                                               \
+#define DISPATCHED(name)                                                  \
+    static void name(void *);                                             \
+    WHOLE static void name##_baseline(void *job) { name(job); }           \
+    WHOLE FOR_AVX2 static void name##_avx2(void *job) { name(job); }      \
+    WHOLE FOR_AVX512 static void name##_avx512(void *job) { name(job); }  \
+    static inline void name##_dispatched(void *job) {                     \
+        if (instruction_set == AVX512) name##_avx512(job);                \
+        else if (instruction_set == AVX2) name##_avx2(job);               \
+        else name##_baseline(job);                                        \
     }
 
 FOR_AVX512 static inline void deal_avx512(uint32_t *values, uint32_t *spare, __m512i sixteen,
@@ -101,8 +104,13 @@ FOR_AVX512 static inline ptrdiff_t separate_avx512(
     for (ptrdiff_t i = 0; i < count; i += 16) {
         __mmask16 inside = count - i < 16 ? (__mmask16)((1u << (count - i)) - 1) : 0xFFFF;
         __m512i sixteen = _mm512_loadu_si512(ids + i);
-        __m512i sides = _mm512_i32gather_epi32(sixteen, goes_right, 1);
-        __mmask16 right = _mm512_mask_test_epi32_mask(inside, sides, _mm512_set1_epi32(1));
+        /* Sixteen plain loads measure faster than one gather. */
+        unsigned low = 0, high = 0;
+        for (int k = 7; k >= 0; k--) {
+            low = 2 * low + goes_right[((volatile uint32_t *)ids)[i + k]];
+            high = 2 * high + goes_right[((volatile uint32_t *)ids)[i + k + 8]];
+        }
+        __mmask16 right = inside & (low | high << 8);
         __mmask16 left = inside & ~right;
         deal_avx512(ids + n_left, spare_ids + n_right, sixteen, left, right);
         if (ranks)

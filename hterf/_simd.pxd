@@ -12,6 +12,7 @@ cdef extern from "_simd.h" nogil:
     Lanes lanes_min(Lanes x, Lanes y)
     Lanes lanes_max(Lanes x, Lanes y)
     int64_t bits_of(double value)
+    void prefetch(const void* address)
 
     enum:
         AVX512

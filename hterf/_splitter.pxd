@@ -7,7 +7,8 @@ cpdef enum Criterion:
     PRECISION  # the same difference over its variance
 
 cdef enum:
-    BLOCK = 16  # cuts scored together; columns are padded so that a block may overrun
+    BLOCK = 16  # cuts bounded together; columns are padded so that a block may overrun
+    QUEUE = 256  # cuts that wait before they are scored
 
 ctypedef struct Sums:
     # Outcomes are weighted, and centred on the node's mean in their arm.
@@ -22,7 +23,7 @@ ctypedef int64_t Tally
 ctypedef struct Column:
     # One node's rows in order of value. Equal values have equal ranks; missing ones come last.
     const uint32_t* ids
-    const uint32_t* ranks
+    const uint32_t* ranks  # NULL if there are no ties
     Py_ssize_t n_rows
     Py_ssize_t n_present
     Py_ssize_t index
@@ -33,13 +34,11 @@ ctypedef struct Split:
     Py_ssize_t column  # -1 until a cut is found
     Py_ssize_t last_left  # position in the column, or in the order of levels
     bint missing_left
-    Py_ssize_t n_levels  # levels in the node; 0 for an ordered column
 
 ctypedef struct Search:
     Criterion criterion
     const Sums* sums  # by row id
     const Tally* tallies  # by row id
-    const uint32_t* distinct  # 0, 1, 2, ...: the ranks of a column without ties
 
     Sums total
     Tally tally
@@ -48,8 +47,16 @@ ctypedef struct Search:
     Column column
     Split best
 
+    # Cuts that wait to be scored: the sums on their left, and where they are.
+    Sums* queued_sums
+    uint64_t* queued_places
+    double* queued_gains
+    Py_ssize_t n_queued
+    double handicap  # taken off their gains
+
     # Per block of rows: the running sums before it, their extremes within it, its largest gain.
     Sums* starts
+    Tally* start_tallies
     Sums* lows
     Sums* highs
     double* bounds
@@ -60,12 +67,21 @@ ctypedef struct Search:
     uint64_t* level_keys
     uint32_t* level_order
     uint32_t* best_level_order
+    Py_ssize_t n_best_levels
+
+
+cdef inline uint64_t shortfall(Tally surplus) noexcept nogil:
+    """The sign bits of both counts: 0 if neither is negative."""
+    return surplus & 0x8000000080000000ULL
 
 
 cdef inline bint holds(Tally tally, Tally least) noexcept nogil:
     """Whether there are enough rows in each arm."""
-    return ((tally >> 32) >= (least >> 32)) & (<uint32_t>tally >= <uint32_t>least)
+    return not shortfall(tally - least)
 
 
-cdef void start_search(Search* search, const Sums* squares) noexcept nogil
+cdef void start_search(
+    Search* search, double treated_squares, double control_squares
+) noexcept nogil
 cdef void search_column(Search* search) noexcept nogil
+cdef void finish_search(Search* search) noexcept nogil

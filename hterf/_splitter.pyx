@@ -5,13 +5,15 @@ centred outcome sums on the left, the children's effects differ by
 
     s A / (a (A - a)) - t B / (b (B - b)).
 
-Every criterion is a function of those four running sums.
+Every criterion is a function of those four running sums. The sweep queues the sums at each legal
+cut, and a second loop, which the compiler vectorises, scores the queue. In a large node, blocks
+of cuts are first bounded, and those that cannot beat the best so far are never queued.
 """
 
 from libc.math cimport sqrt
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport qsort
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from hterf._simd cimport (
     Lanes,
@@ -30,10 +32,12 @@ cdef extern from * nogil:
     """
     #include "_simd.h"
     DISPATCHED(hterf_search)
+    DISPATCHED(hterf_score)
     #define TIE_MARGIN (1 + 1e-9)
     #define NEGLIGIBLE 1e-22
     """
     void hterf_search_dispatched(void* search)
+    void hterf_score_dispatched(void* search)
     # A later cut must win by this factor, so that rounding never settles a tie.
     const double TIE_MARGIN
     # A squared difference this small, in units of the outcome's variance, is rounding.
@@ -43,7 +47,7 @@ choose_instruction_set()
 
 cdef enum:
     # In a smaller node most blocks survive their bound, and scoring them all is quicker.
-    LEAST_ROWS_TO_BOUND = 128
+    LEAST_ROWS_TO_BOUND = 128  # at most QUEUE
     MOST_LEVELS_TO_INSERT = 48
 
 # Empty tags that select the criterion at compile time.
@@ -63,10 +67,7 @@ ctypedef struct Sweep:
     const Sums* sums
     const Tally* tallies
     Column column
-    double handicap  # taken off every gain
-    bint missing_left
-    Py_ssize_t first  # the range of legal cuts
-    Py_ssize_t last
+    uint64_t place  # of cut 0: the column's index x 2**32, plus 2**31 if missing rows go left
 
 
 cdef inline double smaller(double x, double y) noexcept nogil:
@@ -99,24 +100,15 @@ cdef inline double gain_of(
         ))
 
 
-cdef inline Lanes score_block(
-    Rule* rule, Search* search, const Sweep* sweep, Py_ssize_t begin, Lanes running
-) noexcept nogil:
-    """Score the cuts of one block, keep the best, and return the running sums after it."""
-    cdef Sums left[BLOCK]
-    cdef double gains[BLOCK]
+cdef inline int64_t score_cuts(Rule* rule, Search* search, Py_ssize_t count) noexcept nogil:
+    """Fill `queued_gains`, and return the bits of the largest."""
+    cdef const Sums* left = search.queued_sums
+    cdef double* gains = search.queued_gains
     cdef Sums total = search.total
-    cdef const uint32_t* ids = sweep.column.ids + begin
-    cdef const uint32_t* ranks = sweep.column.ranks + begin
-    cdef int32_t i, first = sweep.first - begin, last = sweep.last - begin
     cdef double a, b, treated_spread, control_spread = 1, contrast, gain
     cdef int64_t top = 0
-
-    for i in range(BLOCK):
-        running = lanes_add(running, lanes_load(&sweep.sums[ids[i]]))
-        lanes_store(&left[i], running)
-
-    for i in range(BLOCK):
+    cdef Py_ssize_t i
+    for i in range(count):
         a, b = left[i].treated_weight, left[i].control_weight
         treated_spread = a * (total.treated_weight - a)
         contrast = left[i].treated_outcome * total.treated_weight
@@ -129,25 +121,66 @@ cdef inline Lanes score_block(
             rule, &total, contrast, treated_spread, control_spread,
             a + b, (total.treated_weight + total.control_weight) - (a + b),
         )
-        gain = gain if (
-            (i >= first) & (i <= last) & (ranks[i] != ranks[i + 1])
-            & (smaller(treated_spread, control_spread) > 0)
-        ) else 0.0
+        gain = gain if (smaller(treated_spread, control_spread) > 0) & (gain > 0) else 0.0
         gains[i] = gain
         top = max(top, bits_of(gain))
+    return top
 
-    if top > bits_of(search.best.gain * TIE_MARGIN + sweep.handicap):
-        i = 0
-        while bits_of(gains[i] * TIE_MARGIN) < top:
-            i += 1
+
+cdef void score_queue "hterf_score"(void* job) noexcept nogil:
+    """Empty the queue. The first cut that ties with its best may replace `search.best`."""
+    cdef Search* search = <Search*>job
+    cdef const double* gains = search.queued_gains
+    cdef Py_ssize_t i, first = search.n_queued, count = (search.n_queued + 7) & ~7
+    cdef int64_t top
+    cdef uint64_t place
+    memset(search.queued_sums + search.n_queued, 0, 8 * sizeof(Sums))  # whole vectors of 8
+    search.n_queued = 0
+    if search.criterion == VARIANCE:
+        top = score_cuts(<Variance*>NULL, search, count)
+    elif search.criterion == DIFFERENCE:
+        top = score_cuts(<Difference*>NULL, search, count)
+    else:
+        top = score_cuts(<Precision*>NULL, search, count)
+    if top > bits_of(search.best.gain * TIE_MARGIN + search.handicap):
+        for i in range(count):
+            first = min(first, i if bits_of(gains[i] * TIE_MARGIN) >= top else count)
+        place = search.queued_places[first]
         search.best = Split(
-            gain=gains[i] - sweep.handicap,
-            column=sweep.column.index,
-            last_left=begin + i,
-            missing_left=sweep.missing_left,
-            n_levels=sweep.column.n_rows if sweep.column.categorical else 0,
+            gain=gains[first] - search.handicap,
+            column=place >> 32,
+            last_left=place & 0x7FFFFFFF,
+            missing_left=place >> 31 & 1,
         )
-    return running
+
+
+cdef inline void queue_cuts(
+    Search* search, const Sweep* sweep, Py_ssize_t begin, Py_ssize_t end, Lanes running, Tally left
+) noexcept nogil:
+    """Queue the legal cuts begin..end, given the sums and the rows left of them. No branches."""
+    cdef const uint32_t* ids = sweep.column.ids
+    cdef const uint32_t* ranks = sweep.column.ranks
+    cdef const Sums* sums = sweep.sums
+    cdef const Tally* tallies = sweep.tallies
+    cdef Sums* queued_sums = search.queued_sums
+    cdef uint64_t* queued_places = search.queued_places
+    cdef uint64_t place = sweep.place
+    cdef Tally surplus = left - search.least, slack = search.tally - 2 * search.least
+    cdef Py_ssize_t i, row_id, count = search.n_queued
+    cdef bint tied = ranks != NULL
+    for i in range(begin, end):
+        row_id = ids[i]
+        running = lanes_add(running, lanes_load(&sums[row_id]))
+        surplus += tallies[row_id]
+        lanes_store(&queued_sums[count], running)
+        queued_places[count] = place + i
+        if tied:
+            count += (shortfall(surplus | (slack - surplus)) == 0) & (ranks[i] != ranks[i + 1])
+        else:
+            count += shortfall(surplus | (slack - surplus)) == 0
+    search.n_queued = count
+    if count >= QUEUE:
+        hterf_score_dispatched(search)
 
 
 cdef inline void outline_blocks(Search* search, const Sweep* sweep) noexcept nogil:
@@ -215,32 +248,61 @@ cdef inline void bound_blocks(
         )
 
 
-cdef inline bint find_legal_cuts(
-    const Search* search, Sweep* sweep, Tally left, Tally right
+cdef inline Tally count_block(const Sweep* sweep, Py_ssize_t block) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef Tally tally = 0
+    for i in range(block * BLOCK, min((block + 1) * BLOCK, sweep.column.n_present)):
+        tally += sweep.tallies[sweep.column.ids[i]]
+    return tally
+
+
+cdef inline void queue_blocks(
+    Search* search, const Sweep* sweep, Sums base, Tally left, Tally right
 ) noexcept nogil:
-    """Scan in from both ends until each child, which starts with these rows, is large enough."""
-    cdef const uint32_t* ids = sweep.column.ids
-    cdef Py_ssize_t first = -1, last = sweep.column.n_present - 1
-    while first < last:
+    """Queue the blocks that may hold a better cut. The children start with these rows."""
+    cdef const Column* column = &sweep.column
+    cdef Py_ssize_t block, begin, n_blocks = (column.n_present + BLOCK - 1) // BLOCK
+    cdef Py_ssize_t first = 0, last = n_blocks
+    cdef Tally* tallies = search.start_tallies
+    if search.criterion == VARIANCE:
+        bound_blocks(<Variance*>NULL, search, (n_blocks + 7) & ~7, base)
+    elif search.criterion == DIFFERENCE:
+        bound_blocks(<Difference*>NULL, search, (n_blocks + 7) & ~7, base)
+    else:
+        bound_blocks(<Precision*>NULL, search, (n_blocks + 7) & ~7, base)
+
+    # Rows are counted only near the ends. Every cut of the blocks first..last is legal.
+    while first < n_blocks and not holds(left, search.least):
+        tallies[first] = left
+        left += count_block(sweep, first)
         first += 1
-        left += sweep.tallies[ids[first]]
-        if holds(left, search.least):
-            break
-    while last >= first and not holds(right, search.least):
-        right += sweep.tallies[ids[last]]
+    while last > first and not holds(right, search.least):
         last -= 1
-    sweep.first, sweep.last = first, last
-    return first <= last and holds(left, search.least)
+        right += count_block(sweep, last)
+        tallies[last] = search.tally - right
+
+    for block in range(n_blocks):
+        begin = block * BLOCK
+        if search.bounds[block] <= search.best.gain + search.handicap or (
+            column.ranks != NULL and begin + BLOCK < column.n_rows
+            and column.ranks[begin] == column.ranks[begin + BLOCK]
+        ):
+            continue
+        queue_cuts(
+            search, sweep, begin, min(begin + BLOCK, column.n_present),
+            lanes_add(lanes_load(&base), lanes_load(&search.starts[block])),
+            search.least if first <= block < last else tallies[block],
+        )
 
 
-cdef inline void sweep_items(Rule* rule, Search* search, Sweep* sweep) noexcept nogil:
+cdef inline void sweep_items(Search* search, Sweep* sweep) noexcept nogil:
     """Try every legal cut with the missing rows on the right, then on the left."""
-    cdef Column* column = &sweep.column
+    cdef const Column* column = &sweep.column
     cdef bint bounded = column.n_present >= LEAST_ROWS_TO_BOUND
     cdef Sums base = Sums(0, 0, 0, 0)
-    cdef Lanes missing = lanes_load(&base), running
+    cdef Lanes missing = lanes_load(&base)
     cdef Tally missing_tally = 0, left
-    cdef Py_ssize_t i, block, side
+    cdef Py_ssize_t i, side
 
     for i in range(column.n_present, column.n_rows):
         missing = lanes_add(missing, lanes_load(&sweep.sums[column.ids[i]]))
@@ -249,24 +311,16 @@ cdef inline void sweep_items(Rule* rule, Search* search, Sweep* sweep) noexcept 
         outline_blocks(search, sweep)
 
     for side in range(2 if missing_tally else 1):
-        sweep.missing_left = side
+        sweep.place = <uint64_t>column.index << 32 | <uint64_t>side << 31
         left = missing_tally * side
         if side:
             lanes_store(&base, missing)
-        if not find_legal_cuts(search, sweep, left, missing_tally - left):
-            continue
         if bounded:
-            bound_blocks(rule, search, sweep.last // BLOCK + 1, base)
-        running = lanes_load(&base)
-        for block in range(sweep.first // BLOCK if bounded else 0, sweep.last // BLOCK + 1):
-            i = block * BLOCK
-            if bounded:
-                if search.bounds[block] <= search.best.gain + sweep.handicap or (
-                    i + BLOCK < column.n_rows and column.ranks[i] == column.ranks[i + BLOCK]
-                ):
-                    continue
-                running = lanes_add(lanes_load(&base), lanes_load(&search.starts[block]))
-            running = score_block(rule, search, sweep, i, running)
+            queue_blocks(search, sweep, base, left, missing_tally - left)
+        else:
+            queue_cuts(search, sweep, 0, column.n_present, lanes_load(&base), left)
+    if bounded:  # the sooner the best is known, the more blocks are skipped
+        hterf_score_dispatched(search)
 
 
 cdef inline double node_size(const Search* search) noexcept nogil:
@@ -347,14 +401,14 @@ cdef inline bint order_levels(Search* search, Sweep* sweep) noexcept nogil:
         bits = ~bits if bits >> 31 else bits | (<uint32_t>1 << 31)
         search.level_keys[level] = <uint64_t>bits << 32 | level
 
-    sweep.handicap = search.chance_gain * (n_levels - 2 + sqrt(2.0 * (n_levels - 2)))
-    if n_levels > 2 and between * node_size(search) - sweep.handicap <= search.best.gain:
+    search.handicap = search.chance_gain * (n_levels - 2 + sqrt(2.0 * (n_levels - 2)))
+    if n_levels > 2 and between * node_size(search) - search.handicap <= search.best.gain:
         return False
     sort_keys(search.level_keys, n_levels)
     for level in range(n_levels):
         search.level_order[level] = <uint32_t>search.level_keys[level]
     sweep.sums, sweep.tallies = search.level_sums, search.level_tallies
-    sweep.column.ids, sweep.column.ranks = search.level_order, search.distinct
+    sweep.column.ids, sweep.column.ranks = search.level_order, NULL
     sweep.column.n_rows = sweep.column.n_present = n_levels
     return True
 
@@ -363,30 +417,36 @@ cdef void search_undispatched "hterf_search"(void* job) noexcept nogil:
     cdef Search* search = <Search*>job
     cdef Sweep sweep
     sweep.sums, sweep.tallies = search.sums, search.tallies
-    sweep.column, sweep.handicap = search.column, 0
-    if sweep.column.categorical and not order_levels(search, &sweep):
-        return
-    if search.criterion == VARIANCE:
-        sweep_items(<Variance*>NULL, search, &sweep)
-    elif search.criterion == DIFFERENCE:
-        sweep_items(<Difference*>NULL, search, &sweep)
-    else:
-        sweep_items(<Precision*>NULL, search, &sweep)
-    if sweep.column.categorical and search.best.column == sweep.column.index:
-        search.level_order, search.best_level_order = search.best_level_order, search.level_order
+    sweep.column = search.column
+    if sweep.column.categorical:  # scored alone, since its handicap and order are its own
+        hterf_score_dispatched(search)
+    if not sweep.column.categorical or order_levels(search, &sweep):
+        sweep_items(search, &sweep)
+    if sweep.column.categorical:
+        hterf_score_dispatched(search)
+        search.handicap = 0
+        if search.best.column == sweep.column.index:
+            order = search.level_order
+            search.level_order, search.best_level_order = search.best_level_order, order
+            search.n_best_levels = sweep.column.n_rows
 
 
-cdef void start_search(Search* search, const Sums* squares) noexcept nogil:
-    """Begin a node whose `total` is set. `squares` holds the sums of squared outcomes."""
+cdef void start_search(
+    Search* search, double treated_squares, double control_squares
+) noexcept nogil:
+    """Begin a node whose `total` is set. The squares are those of its rows' outcomes."""
     cdef double A = search.total.treated_weight, B = search.total.control_weight
     search.chance_gain = node_size(search) * (
-        squares.treated_outcome / (A * A) + (squares.control_outcome / (B * B) if B else 0)
+        treated_squares / (A * A) + (control_squares / (B * B) if B else 0)
     )
-    search.best = Split(
-        gain=NEGLIGIBLE * node_size(search), column=-1, last_left=0, missing_left=False, n_levels=0
-    )
+    search.best = Split(NEGLIGIBLE * node_size(search), column=-1, last_left=0, missing_left=False)
 
 
 cdef void search_column(Search* search) noexcept nogil:
-    """Replace `search.best` if `search.column`, which is not constant, has a better cut."""
+    """Consider the cuts of `search.column`, which is not constant."""
     hterf_search_dispatched(search)
+
+
+cdef void finish_search(Search* search) noexcept nogil:
+    """Score what still waits, which makes `search.best` final."""
+    hterf_score_dispatched(search)

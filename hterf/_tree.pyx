@@ -6,14 +6,16 @@ from libc.stdlib cimport free, realloc
 from libc.string cimport memset
 
 from hterf._partition cimport ABSENT, partition, select_rows
-from hterf._simd cimport Lanes, lanes_add, lanes_load, lanes_store
+from hterf._simd cimport Lanes, lanes_add, lanes_load, lanes_store, prefetch
 from hterf._splitter cimport (
     BLOCK,
+    QUEUE,
     Column,
     Search,
     Split,
     Sums,
     Tally,
+    finish_search,
     holds,
     search_column,
     start_search,
@@ -131,10 +133,14 @@ cdef class Grower:
 
     cdef allocate_workspace(self, Py_ssize_t n_ids, Py_ssize_t n_arrays):
         cdef Search* search = &self.search
-        cdef Py_ssize_t i, n_levels = min(np.max(self.n_levels) + 1, n_ids)
+        cdef Py_ssize_t n_levels = min(np.max(self.n_levels) + 1, n_ids)
         self.buffers, self.capacity = [], n_ids + 2 * BLOCK
         search.sums = self.sums = <Sums*>self.allocate(n_ids, sizeof(Sums))
         search.tallies = self.tallies = <Tally*>self.allocate(n_ids, sizeof(Tally))
+        search.queued_sums = <Sums*>self.allocate(2 * QUEUE, sizeof(Sums))
+        search.queued_places = <uint64_t*>self.allocate(2 * QUEUE, sizeof(uint64_t))
+        search.queued_gains = <double*>self.allocate(2 * QUEUE, sizeof(double))
+        search.start_tallies = <Tally*>self.allocate(n_ids // BLOCK, sizeof(Tally))
         search.starts = <Sums*>self.allocate(n_ids // BLOCK, sizeof(Sums))
         search.lows = <Sums*>self.allocate(n_ids // BLOCK, sizeof(Sums))
         search.highs = <Sums*>self.allocate(n_ids // BLOCK, sizeof(Sums))
@@ -154,10 +160,6 @@ cdef class Grower:
         self.draw = <uint32_t*>self.allocate(self.X.shape[1], sizeof(uint32_t))
         # The smaller child is searched first, so at most log2(rows) nodes wait.
         self.stack = <Pending*>self.allocate(64, sizeof(Pending))
-        cdef uint32_t* distinct = <uint32_t*>self.allocate(n_ids, sizeof(uint32_t))
-        for i in range(self.capacity):
-            distinct[i] = i
-        search.distinct = distinct
 
     def grow(self, const uint8_t[:, ::1] roles, const uint8_t[:, ::1] usable, seeds):
         """Grow a tree for each row of `roles` (trees, rows) on its `usable` (trees, columns).
@@ -324,7 +326,8 @@ cdef class Grower:
 
     cdef void centre_outcomes(self, const uint32_t* ids, const Pending* node) noexcept nogil:
         """Take each arm's mean off the node's outcomes, and start its search."""
-        cdef Sums total = node.total, squares = Sums(0, 0, 0, 0)
+        cdef Sums total = node.total
+        cdef double treated, control, treated_squares = 0, control_squares = 0
         cdef double treated_mean = total.treated_outcome / total.treated_weight
         cdef double control_mean = (
             total.control_outcome / total.control_weight if total.control_weight else 0
@@ -334,21 +337,23 @@ cdef class Grower:
         cdef Py_ssize_t i
         for i in range(node.begin, node.end):
             row = &sums[ids[i]]
-            row.treated_outcome -= row.treated_weight * treated_mean
-            row.control_outcome -= row.control_weight * control_mean
-            squares.treated_outcome += row.treated_outcome * row.treated_outcome
-            squares.control_outcome += row.control_outcome * row.control_outcome
-        self.search.total, self.search.least = total, self.least_child(node.tally)
-        start_search(&self.search, &squares)
+            treated = row.treated_outcome - row.treated_weight * treated_mean
+            control = row.control_outcome - row.control_weight * control_mean
+            row.treated_outcome, row.control_outcome = treated, control
+            treated_squares += treated * treated
+            control_squares += control * control
+        self.search.total, self.search.tally = total, node.tally
+        self.search.least = self.least_child(node.tally)
+        start_search(&self.search, treated_squares, control_squares)
 
     cdef Column column_of(self, Py_ssize_t index, const Pending* node) noexcept nogil:
         cdef Slot slot = self.slots[index]
         cdef Py_ssize_t n_rows = node.end - node.begin, n_present = n_rows
-        cdef const uint32_t* ranks = self.search.distinct
+        cdef const uint32_t* ranks = NULL
         if slot.ranks:
             ranks = slot.ranks + node.begin
         cdef uint32_t missing = self.missing_rank[slot.feature]
-        while slot.ranks != NULL and n_present and ranks[n_present - 1] == missing:
+        while ranks != NULL and n_present and ranks[n_present - 1] == missing:
             n_present -= 1
         return Column(
             slot.ids + node.begin, ranks, n_rows, n_present, index, self.n_levels[slot.feature] > 0
@@ -370,6 +375,7 @@ cdef class Grower:
                 self.search.column = self.column_of(self.draw[i], node)
                 search_column(&self.search)
                 searched += 1
+        finish_search(&self.search)
 
     cdef void send(
         self, const uint32_t* ids, Py_ssize_t begin, Py_ssize_t end, bint right, Pending* children
@@ -402,7 +408,7 @@ cdef class Grower:
         )
         self.feature[node.node] = self.slots[split.column].feature
         self.gain[node.node] = split.gain
-        if split.n_levels:
+        if column.categorical:
             self.split_levels(node.node, &column, children)
         else:
             self.split_values(node.node, &column, children)
@@ -441,9 +447,9 @@ cdef class Grower:
         cdef Py_ssize_t n_words = (FIRST_LEVEL + self.n_levels[feature] + 31) // 32
         cdef uint32_t code
         cdef bint others_right
-        for i in range(split.n_levels):
+        for i in range(self.search.n_best_levels):
             self.level_goes_right[self.search.best_level_order[i]] = i > split.last_left
-        for level in range(split.n_levels):
+        for level in range(self.search.n_best_levels):
             i = begin + 1
             while i < column.n_rows and column.ranks[i] == column.ranks[begin]:
                 i += 1
@@ -454,7 +460,7 @@ cdef class Grower:
         others_right = children[1].end > children[0].end
         begin = self.add_set(n_words, others_right)
         self.set_start[node] = begin
-        for level in range(split.n_levels):
+        for level in range(self.search.n_best_levels):
             code = self.spare[level]
             if self.level_goes_right[level] != others_right:
                 self.sets[begin + (code >> 5)] ^= <uint32_t>1 << (code & 31)
@@ -477,6 +483,10 @@ cdef class Grower:
                 walks[count], rows[count] = Walk(row * self.X.shape[1], root, count), row
                 count += roles[row] & ESTIMATES != 0
                 row += 1
+            for i in range(count):  # the splits are about to read these rows out of order
+                prefetch(&self.X[rows[i], 0])
+                prefetch(&self.X[rows[i], self.X.shape[1] // 2])
+                prefetch(&self.X[rows[i], self.X.shape[1] - 1])
             route(&nodes, &cells, walks, count, leaves)
             for i in range(count):
                 for k in range(width):
