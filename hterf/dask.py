@@ -22,7 +22,7 @@ from hterf._scoring.scorer import Scorer, as_scorer
 from hterf._scoring.values import show, show_all
 from hterf._statistics.averages import TARGETS
 from hterf._statistics.estimates import Estimate
-from hterf._statistics.pooling import pooled_estimate, pooled_model, pooled_schema
+from hterf._statistics.pooling import Average, pooled_average, pooled_model, pooled_schema
 from hterf._training.sample import Sample, causal_sample
 
 try:
@@ -54,7 +54,7 @@ class ShardedFit:
     scorer: Scorer
     shard_rows: tuple[int, ...]
     _shares: np.ndarray = field(repr=False)
-    _averages: list[dict[str, Estimate | str]] = field(repr=False)
+    _averages: list[dict[str, Average | str]] = field(repr=False)
 
     def average_effect(self, target: str = "all", *, level: float = 0.95) -> Estimate:
         """Pool the shards' doubly robust averages. The arguments are as for one forest's."""
@@ -65,7 +65,7 @@ class ShardedFit:
             if isinstance(estimate := averages[target], str):
                 raise ValueError(f"In shard {number} of {len(self._averages)}: {estimate}")
             estimates.append(estimate)
-        return pooled_estimate(estimates, self._shares, level, self.scorer._contents.model.bound)
+        return pooled_average(estimates, self._shares, level, self.scorer._contents.model.bound)
 
 
 def fit(
@@ -261,14 +261,14 @@ def _agree(surveys: list[_Survey]) -> _Survey:
 
 def _fit_shard(
     forest: Any, shard: _Shard, common: _Survey
-) -> tuple[SumModel, dict[str, Estimate | str], float, int]:
+) -> tuple[SumModel, dict[str, Average | str], float, int]:
     """The model, each target's average or why it has none, the total weight and the rows."""
     sample = shard.sample(schema=common[0], treatments=common[1])
     forest = clone(forest)._fit_sample(sample)
-    averages: dict[str, Estimate | str] = {}
+    averages: dict[str, Average | str] = {}
     for target in TARGETS:
         try:
-            averages[target] = forest.average_effect(target)
+            averages[target] = Average.of(forest._evidence(), target)
         except ValueError as refusal:
             averages[target] = str(refusal)
     name = shard.roles.named.get("sample_weight")

@@ -38,8 +38,8 @@ ODD_BYTES = [
 def originals():
     """Small files that between them have every part of the format."""
     rng, files = np.random.default_rng(0), []
-    narrow = [Column("a", "number"), Column("b", "category", ("u", "v", "w"))]
-    narrow += [Column("c", "datetime", zoned=True), Column("d", "category", tuple(range(40)))]
+    narrow = [Column("a", "category", tuple(range(40))), Column("b", "number")]
+    narrow += [Column("c", "datetime", zoned=True), Column("d", "category", ("u", "v", "w"))]
     for columns in (narrow, narrow + [Column(f"x{j}", "number") for j in range(130)]):
         schema = Schema(tuple(columns), named=True)
         n_levels = schema.n_levels
@@ -136,7 +136,7 @@ def exercise(rng, contents):
     assert all(set(part.trend.columns) <= set(range(len(n_levels))) for part in ensembles)
 
     cells = Cells.of(random_rows(rng, n_levels, 16), n_levels)
-    scorer = hterf.Scorer(contents)
+    scorer = hterf.Scorer(from_bytes(to_bytes(contents)))
     with np.errstate(all="ignore"):  # finite values may still overflow in a sum
         model.predict(fitted, cells, 1)
         scorer.predict_one(dict.fromkeys(scorer.feature_names))

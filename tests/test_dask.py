@@ -14,7 +14,7 @@ from hterf._scoring.bags import bag_moments
 from hterf._scoring.forest import Cells
 from hterf._scoring.schema import Column, Schema
 from hterf._statistics.estimates import t_estimate
-from hterf._statistics.pooling import pooled_estimate, pooled_model, pooled_schema
+from hterf._statistics.pooling import Average, pooled_average, pooled_model, pooled_schema
 
 dask = pytest.importorskip("dask")
 dd = pytest.importorskip("dask.dataframe")
@@ -81,10 +81,27 @@ def test_pooling_averages_effects_and_variances_but_keeps_a_common_bias():
     assert_allclose(saved, variance * (1 - 0.25**2 - 0.75**2))
 
 
-def test_equal_estimates_pool_as_one_of_four_times_the_data():
-    parts = [t_estimate(value, 4.0, 9, 0.95) for value in (1, 2, 3, 6)]
-    pooled = pooled_estimate(parts, np.full(4, 0.25), 0.9, np.inf)
-    assert pooled == t_estimate(3.0, 1.0, 36, 0.9)
+def test_four_averages_halve_the_sampling_error_but_not_that_of_extrapolating():
+    parts = [Average(value, 6.0, 4.0, 9, 0.25) for value in (1, 2, 3, 6)]
+    pooled = pooled_average(parts, np.full(4, 0.25), 0.9, np.inf)
+    assert pooled == t_estimate(3.0, 3**2 + 4**2, 36, 0.9, 0.25)
+
+
+@pytest.mark.parametrize("edge", [-1.4, -0.5])
+def test_poor_overlap_is_allowed_for_or_refused(edge):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=6000)
+    arm = (rng.random(6000) < 0.5) & (x > edge)
+    table = pd.DataFrame({"x": x, "arm": arm, "y": x + arm + rng.normal(size=6000)})
+    forest = hterf.CausalForest(10, random_state=0)
+    result = sharded(table, forest, n_shards=4)
+    assert result.average_effect("treated").estimate == pytest.approx(1, abs=0.15)
+    if edge > -1:
+        with pytest.raises(ValueError, match=r"In shard 1 of 4: .* overlap too little"):
+            result.average_effect()
+    else:
+        single = forest.fit(table[["x"]], table["y"], table["arm"]).average_effect()
+        assert result.average_effect().std_error == pytest.approx(single.std_error, rel=0.25)
 
 
 def test_clusters_stay_whole_however_partitions_spell_their_ids():

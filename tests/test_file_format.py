@@ -47,7 +47,7 @@ def with_header(content, **changes):
 
 
 @pytest.mark.parametrize(
-    "n_levels", [[0], [1], [0, 30, 31, 0, 65_000], [0] * 127, [0] * 128, [0] * 33_000], ids=len
+    "n_levels", [[0], [1], [65_000, 30, 31, 0], [0] * 127, [0] * 128, [0] * 33_000], ids=len
 )
 def test_any_trees_come_back_the_same(n_levels):
     rng, n_levels = np.random.default_rng(0), np.int32(n_levels)
@@ -120,6 +120,7 @@ def test_every_truncation_and_flipped_byte_is_refused():
         (FILE[:8] + b"\x02" + FILE[9:], "format 2.*Upgrade"),
         (with_header(FILE, effects=2), "2 effects.*Upgrade"),
         (with_header(FILE, shapes=[2**31 - 1]), "past the end"),
+        (with_header(FILE, shapes=[0] * 1000), "not valid for its shapes"),
         (with_header(FILE, treatments=["a", "a"]), "treatments"),
         (with_header(FILE, degrees_of_freedom=0), "degrees_of_freedom"),
         (with_header(FILE, schema=None), "schema"),
@@ -162,6 +163,13 @@ def test_a_failed_save_leaves_the_old_file_whole(load, tmp_path, monkeypatch, st
         patch.setattr(os, step, fail)
         scorer.save(tmp_path / "model.hterf")
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [FILE]
+
+
+def test_a_model_that_could_not_be_loaded_is_not_saved(tmp_path):
+    scorer = hterf.Scorer(Contents(SumModel(Ensemble(np.inf)), schema_of([0]), ()))
+    with pytest.raises(ValueError, match="Cannot save"):
+        scorer.save(tmp_path / "model.hterf")
+    assert not list(tmp_path.iterdir())
 
 
 def test_an_unusable_path_is_named(load, tmp_path):

@@ -21,6 +21,7 @@ from hterf._scoring.values import show
 EFFECTS = 1  # the trailing axis of every fitted number; k arms would have k - 1
 SLOPE_OUTPUTS = 5
 MOST = 2**31 - 1  # of any count
+MOST_ENTRIES = 100  # of shapes and of biases, which cost time and memory even when they are empty
 
 
 class Contents(NamedTuple):
@@ -59,11 +60,12 @@ def from_bytes(content: bytes) -> Contents:
     _check(
         len(_list(treatments, "treatments")) in (0, EFFECTS + 1)
         and all(isinstance(label, Label) for label in treatments)
+        and all(math.isfinite(label) for label in treatments if isinstance(label, float))
         and len(set(treatments)) == len(treatments),
         "treatments",
         treatments,
     )
-    model = _Reader(arrays, schema.n_levels, _list(shapes, "shapes")).model(
+    model = _Reader(arrays, schema.n_levels, _list(shapes, "shapes", MOST_ENTRIES)).model(
         entry,
         bound=math.inf if bound is None else _number(bound, "bound", 0, math.inf),
         degrees=math.inf if degrees is None else _number(degrees, "degrees_of_freedom", 1, 2**53),
@@ -156,7 +158,7 @@ class _Reader:
             "shard_starts",
             starts,
         )
-        biases = tuple(map(self.ensemble, _list(biases, "biases")))
+        biases = tuple(map(self.ensemble, _list(biases, "biases", MOST_ENTRIES)))
         return Spread(floor, bags, bag_size, biases, shard_starts=tuple(starts))
 
     def ensemble(self, entry: Any) -> Ensemble:
@@ -201,8 +203,8 @@ def _fields(entry: Any, names: str) -> list[Any]:
     return [entry[name] for name in names.split()]
 
 
-def _list(value: Any, name: str) -> list[Any]:
-    _check(isinstance(value, list), name, value)
+def _list(value: Any, name: str, longest: int = MOST) -> list[Any]:
+    _check(isinstance(value, list) and len(value) <= longest, name, value)
     return value
 
 

@@ -82,7 +82,12 @@ class Scorer:
 
     def save(self, path: Path) -> None:
         """Write the model to a file. If that fails, any older file stays whole."""
-        write_file(path, to_bytes(self._contents))
+        content = to_bytes(self._contents)
+        try:
+            from_bytes(content)  # never replace a good file with one that cannot be loaded
+        except ModelFileError as error:
+            raise ValueError(f"Cannot save this model: {error} Rescale y and refit.") from None
+        write_file(path, content)
 
     def _cells(self, X: Any) -> Cells:
         return Cells.of(self._contents.schema.encode(X), self._n_levels)

@@ -1,8 +1,10 @@
 """Combine what was fitted on disjoint random shards of one data set, by shares that sum to 1."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, zip_longest
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +12,8 @@ from hterf._scoring.column import Column, label_order
 from hterf._scoring.forest import Forest
 from hterf._scoring.model import Ensemble, Spread, SumModel
 from hterf._scoring.schema import MAX_LEVELS, Schema
-from hterf._statistics.estimates import Estimate, t_estimate
+from hterf._statistics.averages import Evidence, average_effect
+from hterf._statistics.estimates import Estimate, estimating, t_estimate
 
 
 def pooled_schema(schemas: Sequence[Schema]) -> Schema:
@@ -63,16 +66,35 @@ def _average(ensembles: Sequence[Ensemble], shares: np.ndarray) -> Ensemble:
     return Ensemble.sum([ensemble.scaled(share) for ensemble, share in zip(ensembles, shares)])
 
 
-def pooled_estimate(
-    estimates: Sequence[Estimate], shares: np.ndarray, level: float, bound: float
+class Average(NamedTuple):
+    """A shard's average effect. Its extrapolation to unmatched rows errs alike in every shard."""
+
+    estimate: float
+    sampling_error: float
+    extrapolation_error: float
+    degrees_of_freedom: float
+    unmatched_share: float
+
+    @classmethod
+    def of(cls, evidence: Evidence, target: str) -> "Average":
+        with estimating("the average effect"):
+            whole = average_effect(evidence, target)
+        error = whole.std_error
+        if whole.unmatched_share:
+            none = np.zeros_like(evidence.treated)
+            matched = replace(evidence, lacks_treated=none, lacks_control=none)
+            error = average_effect(matched, target).std_error
+        rest = math.sqrt(max(0.0, whole.std_error**2 - error**2))
+        return cls(whole.estimate, error, rest, whole.degrees_of_freedom, whole.unmatched_share)
+
+
+def pooled_average(
+    averages: Sequence[Average], shares: np.ndarray, level: float, bound: float
 ) -> Estimate:
-    """The mean of independent estimates, with Welch and Satterthwaite's degrees of freedom."""
-    values, errors, degrees, unmatched = np.transpose(
-        [(e.estimate, e.std_error, e.degrees_of_freedom, e.unmatched_share) for e in estimates]
-    )
+    """Their mean, with Welch and Satterthwaite's degrees of freedom."""
+    values, errors, extrapolation, degrees, unmatched = np.transpose(averages)
     variances = (shares * errors) ** 2
     parts = variances / variances.sum() if variances.any() else shares
+    variance = variances.sum() + (shares @ extrapolation) ** 2
     pooled_degrees = float(1 / np.sum(parts**2 / degrees))
-    return t_estimate(
-        shares @ values, variances.sum(), pooled_degrees, level, shares @ unmatched, bound
-    )
+    return t_estimate(shares @ values, variance, pooled_degrees, level, shares @ unmatched, bound)
