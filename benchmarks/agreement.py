@@ -51,7 +51,7 @@ def beside_grf(name, weighted, clustered, n=4000):
     slope = linear_projection(evidence, np.column_stack([np.ones(n), X[:, :2]]))[1]
     code = "best_linear_projection(f, X[, 1:2], debiasing.weights = gamma)[2, 1:2]"
     compare("projection slope", slope, code)
-    result = hterf.Evaluation(evidence, X[:, 0], np.zeros(n, np.intp), np.ones(1), 0.95)
+    result = hterf.Evaluation(evidence, X[:, 0], np.zeros(n, np.intp), 0.95)
     for target, ours in (("AUTOC", result.autoc), ("QINI", result.qini)):
         r.run(
             "set.seed(1); rate <- rank_average_treatment_effect.fit("

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LinearRegression
 
 import hterf
@@ -37,8 +38,16 @@ def test_evaluate_finds_a_step():
     assert near(result.calibration_slope, 1)
     assert near(result.policy_value(budget=0.2), 0.6)
     assert near(result.policy_value(cost=2), 0.5)
-    assert "Higher scores do mean larger effects" in result._repr_html_()
+    assert "Heterogeneity found" in result._repr_html_()
     assert not hasattr(estimator, "treatments_")
+
+
+def test_a_model_that_predicts_a_constant_does_not_hide_heterogeneity():
+    X, y, treated = trial()
+    result = hterf.evaluate(hterf.TLearner(DummyRegressor(), random_state=0), X, y, treated)
+    assert result.heterogeneity_p_value < 1e-10
+    assert result.autoc.estimate == 0
+    assert "rank no one" in str(result)
 
 
 def test_a_model_that_memorises_noise_invents_no_top_group():

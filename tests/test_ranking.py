@@ -20,7 +20,7 @@ def trial(seed, n=600, spread=1.0, weight=None, cluster=None):
 
 def judge(evidence, scores, fold=None):
     fold = np.zeros(len(scores), np.intp) if fold is None else fold
-    return Evaluation(evidence, scores, fold, np.ones(fold.max() + 1), 0.95)
+    return Evaluation(evidence, scores, fold, 0.95)
 
 
 def numbers(result):

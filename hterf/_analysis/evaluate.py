@@ -1,5 +1,6 @@
 """Judge a model's effects on rows that it has not seen."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,12 @@ from numpy.typing import ArrayLike
 from hterf._analysis.held_out import draw_seed, refit, sample_evidence
 from hterf._analysis.tables import Estimates, Report, Table, left_out
 from hterf._estimators.base import CausalEstimator
+from hterf._estimators.regression import RegressionForest
 from hterf._statistics import ranking
 from hterf._statistics.averages import Evidence, average_effect
 from hterf._statistics.centering import fit_nuisance
 from hterf._statistics.estimates import Codes, Estimate, Floats, check_share, estimating
-from hterf._training.sample import causal_sample
+from hterf._training.sample import Sample, causal_sample
 from hterf._training.sampling import assign_folds
 
 # The rows are cut into six folds. Two only train; each later one is scored by a model of those
@@ -31,7 +33,7 @@ class Evaluation(Report):
     ----------
     heterogeneity_p_value : float
         One-sided, against the hypothesis that the effect does not rise with the score.
-        It is 1 for constant scores.
+        Where a model's scores are constant, `evaluate` tests a small forest's instead.
     calibration_slope : Estimate or None
         The slope of the effect on the score: 1 where differences between scores are right in
         size, less where they are exaggerated. None for constant scores.
@@ -48,21 +50,24 @@ class Evaluation(Report):
     """
 
     def __init__(
-        self, evidence: Evidence, scores: Floats, fold: Codes, trust: Floats, level: float
+        self,
+        evidence: Evidence,
+        scores: Floats,
+        fold: Codes,
+        level: float,
+        tested: Floats | None = None,
     ) -> None:
         matched = evidence.matched
         self.unmatched_share = evidence.unmatched_share
         self.n_rows = int(matched.sum())
         self._evidence = evidence = evidence.take(matched)
-        self._scores = scores = scores[matched]
+        tested = (scores if tested is None else tested)[matched]
+        scores, fold = scores[matched], fold[matched]
         self._level = level
         with estimating("the held-out effect", "More rows or clusters are needed."):
             self.average_effect = average_effect(evidence, "all", level)
-            self._folds = folds = ranking.rank_folds(evidence, scores, fold[matched])
-            trust = trust[np.unique(fold[matched])]
-            self.heterogeneity_p_value = ranking.heterogeneity_p_value(
-                evidence, scores, folds, trust
-            )
+            self._folds = folds = ranking.rank_folds(evidence, scores, fold)
+            self.heterogeneity_p_value = ranking.heterogeneity_p_value(evidence, tested, folds)
             self.calibration_slope = ranking.calibration_slope(evidence, scores, folds, level)
         self.autoc = self._metric(ranking.autoc_curve)
         self.qini = self._metric(ranking.qini_curve)
@@ -120,19 +125,16 @@ class Evaluation(Report):
     def _blocks(self) -> list[str | Table]:
         p_value = self.heterogeneity_p_value
         metrics = {"average effect": self.average_effect, "AUTOC": self.autoc, "Qini": self.qini}
+        found = p_value < 1 - self._level
+        verdict = f"{'Heterogeneity' if found else 'No heterogeneity'} found (p = {p_value:.2g})."
         groups = []
         if self.calibration_slope is None:
-            verdict = "No heterogeneity found: the scores are constant, so they rank no one."
+            verdict += " The scores are constant, so they rank no one."
         else:
             metrics["calibration slope"] = self.calibration_slope
             groups.append(self._group_table())
-            verdict = (
-                f"Higher scores do mean larger effects (p = {p_value:.2g})."
-                if p_value < 1 - self._level
-                else f"No evidence that higher scores mean larger effects (p = {p_value:.2g})."
-            )
         rows = f"Measured on {self.n_rows:,} held-out rows.{left_out(self.unmatched_share)}"
-        return [f"{verdict} {rows}", Estimates("", metrics)._table(), *groups]
+        return [f"{verdict}\n{rows}", Estimates("", metrics)._table(), *groups]
 
     def _group_table(self) -> Table:
         labels = ["highest fifth", "second", "third", "fourth", "lowest fifth"]
@@ -195,14 +197,32 @@ def evaluate(
     seed = draw_seed(estimator.random_state)
     evidence = sample_evidence(sample, fit_nuisance(sample, seed, estimator.n_jobs))
     fold = assign_folds(sample, N_FOLDS, seed)
-    scores = np.empty(len(fold))
+    scores, tested = np.empty((2, len(fold)))
     for label in range(N_TRAINING_FOLDS, N_FOLDS):
-        model = refit(estimator, sample, np.flatnonzero(fold < label))
-        scores[fold == label] = model._predict_encoded(sample.X[fold == label])
-    held_out = fold >= N_TRAINING_FOLDS
-    # Near the limit of detection, a model's correlation with the truth grows as sqrt(its rows).
-    trust = np.sqrt(np.arange(N_FOLDS))
-    return Evaluation(evidence.take(held_out), scores[held_out], fold[held_out], trust, level)
+        earlier, rows = np.flatnonzero(fold < label), fold == label
+        model = refit(estimator, sample, earlier)
+        scores[rows] = tested[rows] = model._predict_encoded(sample.X[rows])
+        if np.ptp(scores[rows]) == 0:
+            probe = _fit_probe(sample, evidence, earlier, seed, estimator.n_jobs)
+            tested[rows] = probe._predict_encoded(sample.X[rows])
+    rows = fold >= N_TRAINING_FOLDS
+    return Evaluation(evidence.take(rows), scores[rows], fold[rows], level, tested[rows])
+
+
+def _fit_probe(
+    sample: Sample, evidence: Evidence, rows: Codes, seed: int, n_jobs: int | None
+) -> RegressionForest:
+    """A coarse guess at where the effect is high, to test with where the model offers none.
+
+    A model that predicts a constant until it is sure would waste the test's power. The mean of
+    (w - e) (y - m - (w - e) c) at x is e (1 - e) (tau - c), so shallow trees are fitted to that.
+    """
+    surprise = evidence.treated[rows] - evidence.propensity[rows]
+    target = surprise * ranking.less_constant_effect(evidence, rows)
+    forest = RegressionForest(
+        100, max_depth=2, min_samples_leaf=len(rows) // 10, n_jobs=n_jobs, random_state=seed
+    )
+    return forest._fit_sample(replace(sample.take(rows), y=target))
 
 
 def evaluate_scores(
@@ -246,4 +266,4 @@ def evaluate_scores(
     )
     values = sample.rows.numbers(scores, "scores")
     evidence = sample_evidence(sample, fit_nuisance(sample, draw_seed(random_state), n_jobs))
-    return Evaluation(evidence, values, np.zeros(len(values), np.intp), np.ones(1), level)
+    return Evaluation(evidence, values, np.zeros(len(values), np.intp), level)

@@ -69,7 +69,7 @@ class Segments(Estimates):
             held_out = evidence.take(np.concatenate([s.measuring for s in segments]))
             scores = np.repeat(np.take(means, order), [len(s.measuring) for s in segments])
             folds = rank_folds(held_out, scores, np.zeros(len(scores), np.intp))
-            self.p_value = heterogeneity_p_value(held_out, scores, folds, np.ones(1))
+            self.p_value = heterogeneity_p_value(held_out, scores, folds)
         super().__init__("segment", estimates)
         self.shares = np.array([weight[s.measuring].sum() for s in segments])
         self.shares /= self.shares.sum()

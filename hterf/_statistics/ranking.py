@@ -132,31 +132,36 @@ def calibration_slope(
     return _slope(evidence, _centre_scores(evidence, scores, folds), folds, level)
 
 
-def heterogeneity_p_value(
-    evidence: Evidence, scores: Floats, folds: list[RankedFold], trust: Floats
-) -> float:
+def heterogeneity_p_value(evidence: Evidence, scores: Floats, folds: list[RankedFold]) -> float:
     """Test, one-sided, that the effect rises with the score.
 
-    Each fold's scores are standardised and multiplied by its `trust`, so that a model counts for
-    more by having seen more rows, and not by being noisier.
+    Each fold's scores are standardised, so that a model does not count for more by being noisier.
     """
     centred = _centre_scores(evidence, scores, folds)
-    for fold, factor in zip(folds, trust, strict=True):
-        if len(fold.scores) > 1:
+    for fold in folds:
+        if centred[fold.rows].any():
             unit = centred[fold.rows] / np.abs(centred[fold.rows]).max()
             spread = np.average(unit**2, weights=evidence.weight[fold.rows]) ** 0.5
-            centred[fold.rows] = factor * unit / spread
+            centred[fold.rows] = unit / spread
     slope = _slope(evidence, centred, folds, level=0.95)
     if slope is None or slope.std_error == 0:
         return 1.0
     return float(stdtr(slope.degrees_of_freedom, -slope.estimate / slope.std_error))
 
 
+def less_constant_effect(evidence: Evidence, rows: Codes) -> Floats:
+    """y - m - (w - e) c on these rows, for the constant effect c that fits them best."""
+    surprise = evidence.treated[rows] - evidence.propensity[rows]
+    outcome = evidence.residual[rows] + surprise * evidence.effect[rows]
+    weighted = evidence.weight[rows] * surprise
+    return outcome - surprise * (weighted @ outcome) / (weighted @ surprise)
+
+
 def _centre_scores(evidence: Evidence, scores: Floats, folds: list[RankedFold]) -> Floats:
     precision = evidence.weight * (evidence.treated - evidence.propensity) ** 2
     centred = np.zeros(len(scores))
     for fold in folds:
-        if len(fold.scores) > 1:
+        if np.ptp(scores[fold.rows]) > 0:
             mean = np.average(scores[fold.rows], weights=precision[fold.rows])
             centred[fold.rows] = scores[fold.rows] - mean
     return centred
@@ -169,11 +174,9 @@ def _slope(
     if not centred.any():
         return None
     surprise, weight = evidence.treated - evidence.propensity, evidence.weight
-    outcome = evidence.residual + surprise * evidence.effect
+    outcome = np.empty(len(centred))
     for fold in folds:
-        weighted = (weight * surprise)[fold.rows]
-        constant = (weighted @ outcome[fold.rows]) / (weighted @ surprise[fold.rows])
-        outcome[fold.rows] -= constant * surprise[fold.rows]
+        outcome[fold.rows] = less_constant_effect(evidence, fold.rows)
     design = (surprise * centred)[:, None]
     (slope,), (shifts,), (pull,) = least_squares(design, outcome, weight, evidence.cluster)
     degrees = degrees_of_freedom(pull, evidence.cluster)
