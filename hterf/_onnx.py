@@ -15,14 +15,10 @@ from hterf._scoring.shapes import set_sizes
 from hterf._scoring.trend import Curve, Trend
 from hterf._scoring.values import LARGEST_EXACT_INTEGER
 
-try:
-    from onnx import TensorProto, helper, numpy_helper
-except ImportError as error:
-    raise ImportError("hterf.to_onnx needs the onnx package: pip install onnx") from error
-
 ML = "ai.onnx.ml"
 OPSETS = {"": 21, ML: 5}
 IR_VERSION = 10
+INT64, STRING, DOUBLE = 7, 8, 11  # element types
 AT_MOST, MEMBER = 0, 6  # TreeEnsemble's node modes
 
 
@@ -52,6 +48,11 @@ class _Graph:
     """Collects nodes. Their inputs are names of earlier results, or constants."""
 
     def __init__(self, taken: set[str]) -> None:
+        try:
+            from onnx import helper, numpy_helper  # here, so that `from hterf import *` needs none
+        except ImportError as error:
+            raise ImportError("hterf.to_onnx needs the onnx package: pip install onnx") from error
+        self.helper, self.tensor = helper, numpy_helper.from_array
         self.taken = taken
         self.inputs: list[Any] = []
         self.nodes: list[Any] = []
@@ -65,12 +66,12 @@ class _Graph:
         return name
 
     def input(self, name: str, element_type: int, *shape: int) -> str:
-        self.inputs.append(helper.make_tensor_value_info(name, element_type, ["rows", *shape]))
+        self.inputs.append(self.helper.make_tensor_value_info(name, element_type, ["rows", *shape]))
         return name
 
     def constant(self, value: Any) -> str:
         name = self.fresh(f"constant_{len(self.constants)}")
-        self.constants.append(numpy_helper.from_array(np.asarray(value), name))
+        self.constants.append(self.tensor(np.asarray(value), name))
         return name
 
     def add(self, operator: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
@@ -78,17 +79,15 @@ class _Graph:
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         for key, value in attributes.items():
             if isinstance(value, np.ndarray):
-                attributes[key] = numpy_helper.from_array(value)
-        self.nodes.append(helper.make_node(operator, names, [output], **attributes))
+                attributes[key] = self.tensor(value)
+        self.nodes.append(self.helper.make_node(operator, names, [output], **attributes))
         return output
 
     def serialised(self) -> bytes:
-        result = helper.make_tensor_value_info(
-            self.nodes[-1].output[0], TensorProto.DOUBLE, ["rows"]
-        )
-        return helper.make_model(
-            helper.make_graph(self.nodes, "hterf", self.inputs, [result], self.constants),
-            opset_imports=[helper.make_opsetid(*opset) for opset in OPSETS.items()],
+        result = self.helper.make_tensor_value_info(self.nodes[-1].output[0], DOUBLE, ["rows"])
+        return self.helper.make_model(
+            self.helper.make_graph(self.nodes, "hterf", self.inputs, [result], self.constants),
+            opset_imports=[self.helper.make_opsetid(*opset) for opset in OPSETS.items()],
             ir_version=IR_VERSION,
             producer_name="hterf",
         ).SerializeToString()
@@ -97,7 +96,7 @@ class _Graph:
 def _inputs(graph: _Graph, schema: Schema) -> str:
     """(rows, columns) numbers. A category's is its bit in a set: 1 if missing, else 2 + level."""
     if not schema.named and all(column.kind == "number" for column in schema.columns):
-        return graph.input("X", TensorProto.DOUBLE, len(schema.columns))
+        return graph.input("X", DOUBLE, len(schema.columns))
     axis = graph.constant([1])
     columns = [graph.add("Unsqueeze", _column(graph, column), axis) for column in schema.columns]
     return graph.add("Concat", *columns, axis=1)
@@ -107,11 +106,11 @@ def _column(graph: _Graph, column: Column) -> str:
     if not column.name:
         raise ValueError("An ONNX input needs a name, but a column's is ''. Rename it and refit.")
     if not column.levels:
-        return graph.input(column.name, TensorProto.DOUBLE)
+        return graph.input(column.name, DOUBLE)
     if all(map(_fits_a_float, column.levels)):
-        labels, keys = graph.input(column.name, TensorProto.DOUBLE), np.array(column.levels, float)
+        labels, keys = graph.input(column.name, DOUBLE), np.array(column.levels, float)
     else:
-        labels = graph.input(column.name, TensorProto.STRING)
+        labels = graph.input(column.name, STRING)
         keys = np.array(list(map(str, column.levels)), dtype=object)
         if len(set(keys)) < len(keys):
             raise ValueError(
@@ -159,7 +158,7 @@ def _ensemble(graph: _Graph, ensemble: Ensemble, X: str, n_levels: np.ndarray) -
 def _level_heights(graph: _Graph, column: int, curve: Curve, X: str, n_levels: int) -> str:
     by_code = np.concatenate([[np.nan, np.nan], np.arange(n_levels)])
     table = Trend.of([(0, curve)]).predict(by_code[:, None], 1)[:, 0]
-    codes = graph.add("Cast", graph.add("Gather", X, [column], axis=1), to=TensorProto.INT64)
+    codes = graph.add("Cast", graph.add("Gather", X, [column], axis=1), to=INT64)
     return graph.add("Gather", table, codes)
 
 

@@ -7,7 +7,6 @@ import sys
 import tracemalloc
 from collections import Counter
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,7 +21,6 @@ from hterf._scoring.model import Ensemble, Spread, SumModel
 from hterf._scoring.schema import Column, Schema
 from hterf._scoring.shapes import read_shapes
 
-DATA = Path(__file__).parent / "data"
 FILE = originals()[0]
 
 
