@@ -112,6 +112,18 @@ def test_the_test_holds_its_level_and_is_one_sided():
     assert judge(evidence, -x).heterogeneity_p_value > 0.99
 
 
+def test_the_test_holds_its_level_with_few_clusters_and_one_score_each():
+    rng, cluster = np.random.default_rng(0), np.arange(80) % 8
+    ones, p_values = np.ones(80), []
+    for _ in range(400):
+        treated = rng.random(80) < 0.5
+        y = treated * rng.normal(size=8)[cluster] + rng.normal(size=80)
+        evidence = gather_evidence(y, treated, ones, cluster, ones / 2, 0 * y, 0 * y)
+        result = judge(evidence, rng.normal(size=8)[cluster], cluster % 4)
+        p_values.append(result.heterogeneity_p_value)
+    assert np.mean(np.less(p_values, 0.05)) < 0.07
+
+
 def test_calibration_slope_shows_exaggerated_scores():
     x, evidence = trial(5, n=5000)
     slope = judge(evidence, 7 + 4 * x).calibration_slope

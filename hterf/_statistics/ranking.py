@@ -52,7 +52,8 @@ def rank_folds(evidence: Evidence, scores: Floats, fold: Codes) -> list[RankedFo
         edges = np.append(0, np.cumsum(np.bincount(tie, weight)))
         gains = np.append(0, np.cumsum(np.bincount(tie, weight * evidence.scores[rows])))
         edges, gains = edges / edges[-1], gains / edges[-1]
-        middle, reach = (edges[:-1] + edges[1:]) / 2, len(rows) ** (-1 / 3) / 2
+        n_units = len(rows if evidence.cluster is None else np.unique(evidence.cluster[rows]))
+        middle, reach = (edges[:-1] + edges[1:]) / 2, n_units ** (-1 / 3) / 2
         start = np.clip(middle - reach, 0, edges[:-1])
         stop = np.clip(middle + reach, edges[1:], 1)
         effect = (np.interp(stop, edges, gains) - np.interp(start, edges, gains)) / (stop - start)
@@ -86,7 +87,7 @@ def rank_metric(
         push -= push @ np.diff(fold.edges)
         slopes[fold.rows] = slope = slope[fold.tie]
         values[fold.rows] = slope * evidence.scores[fold.rows] + push[fold.tie]
-    return _mean(evidence, values, slopes, level)
+    return _mean(evidence, values, slopes, len(folds), level)
 
 
 def policy_value(
@@ -114,15 +115,25 @@ def policy_value(
             displaced = (versus == "random") * np.average(net, weights=evidence.weight[fold.rows])
         slopes[fold.rows] = chance - rival
         values[fold.rows] = (chance - rival) * net - (chance - share) * displaced
-    return _mean(evidence, values, slopes, level)
+    return _mean(evidence, values, slopes, len(folds), level)
 
 
-def _mean(evidence: Evidence, values: Floats, slopes: Floats, level: float) -> Estimate:
+def _mean(
+    evidence: Evidence, values: Floats, slopes: Floats, n_folds: int, level: float
+) -> Estimate:
     """Average pseudo-values, each of which holds `slopes` times its row's doubly robust score."""
     value, shifts = weighted_mean(values, evidence.weight, evidence.cluster)
     pull = slopes * evidence.weight * evidence.residual_weight
-    degrees = degrees_of_freedom(pull, evidence.cluster)
-    return t_estimate(value, jackknife_variance(shifts), degrees, level)
+    return _within_folds(value, shifts, degrees_of_freedom(pull, evidence.cluster), n_folds, level)
+
+
+def _within_folds(
+    value: float, shifts: Floats, degrees: float, n_folds: int, level: float
+) -> Estimate:
+    """Comparing within folds spends a cluster in each, which the jackknife does not know of."""
+    free = max(len(shifts) - n_folds, 1)
+    variance = jackknife_variance(shifts) * (len(shifts) - 1) / free
+    return t_estimate(value, variance, min(degrees, free), level)
 
 
 def calibration_slope(
@@ -180,4 +191,4 @@ def _slope(
     design = (surprise * centred)[:, None]
     (slope,), (shifts,), (pull,) = least_squares(design, outcome, weight, evidence.cluster)
     degrees = degrees_of_freedom(pull, evidence.cluster)
-    return t_estimate(slope, jackknife_variance(shifts), degrees, level)
+    return _within_folds(slope, shifts, degrees, len(folds), level)
