@@ -194,10 +194,12 @@ cdef class Curves:
 
     cdef const int32_t[::1] columns, starts
     cdef const double[::1] knots, heights, missing
+    cdef Py_ssize_t n_additive
     cdef tuple arrays
 
-    def __init__(self, columns, starts, knots, heights, missing):
-        self.arrays = columns, starts, knots, heights, missing
+    def __init__(self, columns, starts, knots, heights, missing, n_products):
+        self.arrays = columns, starts, knots, heights, missing, n_products
+        self.n_additive = len(columns) - 2 * n_products
         self.columns, self.starts = columns, starts
         self.knots, self.heights, self.missing = knots, heights, missing
 
@@ -221,10 +223,17 @@ cdef class Curves:
     def add_heights(
         self, const double[:, ::1] X, double[:, ::1] total, Py_ssize_t begin, Py_ssize_t end
     ):
-        """Add each curve to `total[begin:end]`: to its only column, or to the curve's own."""
-        cdef Py_ssize_t row, curve, column, spread = total.shape[1] > 1
+        """Add each term to `total[begin:end]`: to its only column, or to the term's own."""
+        cdef Py_ssize_t row, curve, column, other, spread = total.shape[1] > 1
+        cdef double half
         with nogil:
             for row in range(begin, end):
-                for curve in range(self.columns.shape[0]):
+                for curve in range(self.n_additive):
                     column = self.columns[curve]
                     total[row, column * spread] += self.height(curve, X[row, column])
+                for curve in range(self.n_additive, self.columns.shape[0], 2):
+                    column, other = self.columns[curve], self.columns[curve + 1]
+                    half = self.height(curve, X[row, column]) / 2
+                    half *= self.height(curve + 1, X[row, other])
+                    total[row, column * spread] += half
+                    total[row, other * spread] += half

@@ -27,7 +27,10 @@ class Ensemble:
     def sum(cls, parts: Sequence["Ensemble"]) -> "Ensemble":
         return cls(
             float(sum(part.constant for part in parts)),
-            Trend.of([curve for part in parts for curve in part.trend.curves()]),
+            Trend.of(
+                [curve for part in parts for curve in part.trend.curves()],
+                [product for part in parts for product in part.trend.products()],
+            ),
             Forest.join([part.forest for part in parts if part.forest.n_trees]),
         )
 

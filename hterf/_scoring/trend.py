@@ -1,4 +1,4 @@
-"""An additive model: one piecewise-linear curve for each of some columns."""
+"""A smooth model: piecewise-linear curves of single columns, and products of two of them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,49 +19,74 @@ class Curve(NamedTuple):
     missing: float  # the height for a missing value
 
 
+Term = tuple[int, Curve]  # a column and a curve of it
+
+
 @dataclass(frozen=True, eq=False)
 class Trend:
-    """Curves in flat arrays: curve c has the knots and heights starts[c]:starts[c + 1]."""
+    """Curves in flat arrays: curve c has the knots and heights starts[c]:starts[c + 1].
+
+    The last 2 x n_products curves are multiplied in neighbouring pairs, and all is then summed.
+    """
 
     columns: np.ndarray  # (curves,) int32; a column may have several
     starts: np.ndarray  # (curves + 1,) int32
     knots: np.ndarray  # float64
     heights: np.ndarray  # float64
     missing: np.ndarray  # (curves,) float64
+    n_products: int = 0
 
     @classmethod
-    def of(cls, curves: Sequence[tuple[int, Curve]] = ()) -> "Trend":
-        """The sum of (column, curve) pairs. Curves with the same column and knots become one."""
-        merged: dict[tuple[int, bytes], Curve] = {}
+    def of(cls, curves: Sequence[Term] = (), products: Sequence[tuple[Term, Term]] = ()) -> "Trend":
+        """Their sum. Additive curves with the same column and knots become one."""
+        merged: dict[tuple[int, bytes], Term] = {}
         for column, curve in curves:
             key = column, curve.knots.tobytes()
-            _, heights, missing = merged.get(key, (None, 0.0, 0.0))
-            merged[key] = Curve(curve.knots, heights + curve.heights, missing + curve.missing)
-        parts = merged.values()
+            _, (_, heights, missing) = merged.get(key, (column, (None, 0.0, 0.0)))
+            merged[key] = column, Curve(curve.knots, heights + curve.heights, missing + curve.missing)
+        terms = [*merged.values(), *(term for pair in products for term in pair)]
         return cls(
-            np.array([column for column, _ in merged], np.int32),
-            np.cumsum([0] + [len(curve.knots) for curve in parts], dtype=np.int32),
-            np.concatenate([np.empty(0)] + [curve.knots for curve in parts]),
-            np.concatenate([np.empty(0)] + [curve.heights for curve in parts]),
-            np.array([curve.missing for curve in parts], np.float64),
+            np.array([column for column, _ in terms], np.int32),
+            np.cumsum([0] + [len(curve.knots) for _, curve in terms], dtype=np.int32),
+            np.concatenate([np.empty(0)] + [curve.knots for _, curve in terms]),
+            np.concatenate([np.empty(0)] + [curve.heights for _, curve in terms]),
+            np.array([curve.missing for _, curve in terms], np.float64),
+            len(products),
         )
 
-    def curves(self) -> list[tuple[int, Curve]]:
-        spans = map(slice, self.starts[:-1], self.starts[1:])
-        return [
-            (int(column), Curve(self.knots[span], self.heights[span], float(missing)))
-            for column, span, missing in zip(self.columns, spans, self.missing, strict=True)
-        ]
+    @property
+    def n_additive(self) -> int:
+        return len(self.columns) - 2 * self.n_products
+
+    def curves(self) -> list[Term]:
+        return [self._term(curve) for curve in range(self.n_additive)]
+
+    def products(self) -> list[tuple[Term, Term]]:
+        firsts = range(self.n_additive, len(self.columns), 2)
+        return [(self._term(curve), self._term(curve + 1)) for curve in firsts]
+
+    def _term(self, curve: int) -> Term:
+        span = slice(self.starts[curve], self.starts[curve + 1])
+        missing = float(self.missing[curve])
+        return int(self.columns[curve]), Curve(self.knots[span], self.heights[span], missing)
 
     def scaled(self, factor: float) -> "Trend":
-        return replace(self, heights=self.heights * factor, missing=self.missing * factor)
+        factors = np.full(len(self.columns), float(factor))
+        factors[self.n_additive + 1 :: 2] = 1
+        heights = self.heights * np.repeat(factors, np.diff(self.starts))
+        return replace(self, heights=heights, missing=self.missing * factors)
 
     @cached_property
     def kernel(self) -> Curves:
-        return Curves(self.columns, self.starts, self.knots, self.heights, self.missing)
+        return Curves(
+            self.columns, self.starts, self.knots, self.heights, self.missing, self.n_products
+        )
 
     def predict(self, X: np.ndarray, n_jobs: int | None, by_column: bool = False) -> np.ndarray:
-        """The curves' sum (rows, 1), or each column's part of it (rows, columns)."""
+        """The sum (rows, 1), or each column's part of it (rows, columns).
+
+        A product's factors have mean 0, so half of it is the Shapley value of each.
+        """
         total = np.zeros((len(X), X.shape[1] if by_column else 1))
         kernel = self.kernel
         share_rows(
