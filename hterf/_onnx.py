@@ -12,7 +12,7 @@ from hterf._scoring.model import Ensemble, Model, SlopeModel
 from hterf._scoring.schema import Schema
 from hterf._scoring.scorer import as_scorer
 from hterf._scoring.shapes import set_sizes
-from hterf._scoring.trend import Curve, Trend
+from hterf._scoring.trend import Curve, Term, Trend
 from hterf._scoring.values import LARGEST_EXACT_INTEGER
 
 ML = "ai.onnx.ml"
@@ -148,11 +148,19 @@ def _estimate(graph: _Graph, model: Model, X: str, n_levels: np.ndarray) -> str:
 
 def _ensemble(graph: _Graph, ensemble: Ensemble, X: str, n_levels: np.ndarray) -> str:
     parts = [_forest(graph, ensemble.forest, 0, X, n_levels), float(ensemble.constant)]
-    curves = ensemble.trend.curves()
-    parts += [_level_heights(graph, j, curve, X, n_levels[j]) for j, curve in curves if n_levels[j]]
+    parts += _curves(graph, ensemble.trend.curves(), X, n_levels)
+    for pair in ensemble.trend.products():
+        (first,), (second,) = (_curves(graph, [term], X, n_levels) for term in pair)
+        parts.append(graph.add("Mul", first, second))
+    return graph.add("Sum", *parts)
+
+
+def _curves(graph: _Graph, curves: list[Term], X: str, n_levels: np.ndarray) -> list[str]:
+    """(rows, 1) results that add up to the curves' sum."""
+    parts = [_level_heights(graph, j, curve, X, n_levels[j]) for j, curve in curves if n_levels[j]]
     if ordered := [(j, curve) for j, curve in curves if not n_levels[j]]:
         parts.append(_ramps(graph, ordered, X))
-    return graph.add("Sum", *parts)
+    return parts
 
 
 def _level_heights(graph: _Graph, column: int, curve: Curve, X: str, n_levels: int) -> str:
@@ -162,7 +170,7 @@ def _level_heights(graph: _Graph, column: int, curve: Curve, X: str, n_levels: i
     return graph.add("Gather", table, codes)
 
 
-def _ramps(graph: _Graph, curves: list[tuple[int, Curve]], X: str) -> str:
+def _ramps(graph: _Graph, curves: list[Term], X: str) -> str:
     """A curve is its first height, plus each segment's rise x the share of it that x has passed."""
     columns, starts, widths, rises, if_missing, base = [], [], [], [], [], 0.0
     for column, (knots, heights, missing) in curves:

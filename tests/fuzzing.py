@@ -134,6 +134,7 @@ def exercise(rng, contents):
     for forest in forests + [ensemble.forest for ensemble in ensembles]:
         assert_safe(forest, n_levels)
     assert all(set(part.trend.columns) <= set(range(len(n_levels))) for part in ensembles)
+    assert all(0 <= 2 * part.trend.n_products <= len(part.trend.columns) for part in ensembles)
 
     cells = Cells.of(random_rows(rng, n_levels, 16), n_levels)
     scorer = hterf.Scorer(from_bytes(to_bytes(contents)))

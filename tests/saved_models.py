@@ -88,7 +88,10 @@ def random_ensemble(rng, n_levels, n_trees=4, n_splits=12):
     for column, count in enumerate(n_levels):
         knots = np.arange(max(count, 2.0), dtype=float) if count else np.sort(rng.normal(size=4))
         curves.append((column, Curve(knots, rng.normal(size=len(knots)), rng.normal())))
-    return Ensemble(rng.normal(), Trend.of(curves), random_forest(rng, n_levels, n_trees, n_splits))
+    products = [(curves[0], curves[-1]), (curves[len(curves) // 2], curves[0])]
+    return Ensemble(
+        rng.normal(), Trend.of(curves, products), random_forest(rng, n_levels, n_trees, n_splits)
+    )
 
 
 def random_rows(rng, n_levels, n_rows):

@@ -56,6 +56,16 @@ def test_any_trees_come_back_the_same(n_levels):
     np.testing.assert_array_equal(loaded.predict(cells, 1), forest.predict(cells, 1))
 
 
+def test_curves_and_their_products_come_back_the_same():
+    rng, n_levels = np.random.default_rng(0), np.int32([0, 5, 0])
+    effect, cells = (
+        random_ensemble(rng, n_levels),
+        Cells.of(random_rows(rng, n_levels, 50), n_levels),
+    )
+    loaded = from_bytes(to_bytes(Contents(SumModel(effect), schema_of(n_levels), ()))).model.effect
+    np.testing.assert_array_equal(loaded.predict(cells, 1), effect.predict(cells, 1))
+
+
 def test_every_short_run_of_nodes_is_a_forest_or_is_refused():
     """The ordered forests of binary trees with 9 nodes in all number C(8, 4) = 70."""
     accepted = 0

@@ -13,7 +13,11 @@ from sklearn.exceptions import NotFittedError
 import hterf
 from hterf._scoring.forest import Cells, Forest
 from hterf._scoring.model import Ensemble
-from hterf._statistics.shapley import expected_value, shapley_values, trend_means
+from hterf._statistics.shapley import Means, expected_value, shapley_values, trend_means
+
+
+def no_trend(n_columns):
+    return Means(np.zeros(n_columns), np.empty((0, 2)))
 
 
 def goes_right(forest, node, x, n_levels):
@@ -72,7 +76,7 @@ def test_a_deep_chain_adds_up_on_a_small_stack(n_columns, depth):
     splits = np.flatnonzero(forest.jump)
     onward = np.where(forest.jump[splits + forest.jump[splits]] > 0, 1, -1)
     forest.threshold[splits] = onward * rng.uniform(1, 3, len(splits))
-    ensemble, means = Ensemble(forest=forest), np.zeros(n_columns)
+    ensemble, means = Ensemble(forest=forest), no_trend(n_columns)
     cells = Cells.of(rng.normal(size=(3, n_columns)) * [[0.1], [0.5], [2]], n_levels)
     assert forest.leaves(cells, 0, 1)[0, 0] > 2 * depth - 4
 
@@ -107,7 +111,7 @@ def test_columns_that_play_one_part_share_equally_at_depth():
         cover=cover,
         value=np.eye(2 * p + 1)[-1][:, None].copy(),
     )
-    values = shapley_values(Ensemble(forest=forest), np.zeros(p), Cells(np.ones((1, p)), None), 1)
+    values = shapley_values(Ensemble(forest=forest), no_trend(p), Cells(np.ones((1, p)), None), 1)
     np.testing.assert_allclose(values, (1 - 0.95**p) / p, rtol=1e-3)  # covers are rounded
 
 

@@ -1,7 +1,7 @@
 """Files in format 1, saved on x86-64, must score the same in every release and on every platform.
 
-Never regenerate them. Between them they have trends, category sets, missing values, dates,
-shared trees, shards, clipping and both kinds of model.
+Never regenerate them. Between them they have curves and products, category sets, missing
+values, dates, shared trees, shards, clipping and both kinds of model.
 """
 
 import json

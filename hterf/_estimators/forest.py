@@ -109,7 +109,7 @@ class ForestEstimator(Estimator):
         check_is_fitted(self)
         return Scorer(Contents(self._model, self._sample.schema, self._sample.treatments))
 
-    def _explained(self) -> tuple[model.Ensemble, np.ndarray]:
+    def _explained(self) -> tuple[model.Ensemble, shapley.Means]:
         """The model, and the training means of its trend's parts."""
         check_is_fitted(self)
         effect = cast(model.SumModel, self._model).effect

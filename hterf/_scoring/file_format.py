@@ -109,7 +109,8 @@ class _Writer:
             np.diff(trend.starts),
         ]
         self.arrays += [trend.knots, trend.heights, trend.missing]
-        return {"curves": len(trend.columns), "forest": self.forest(ensemble.forest)}
+        forest = self.forest(ensemble.forest)
+        return {"curves": len(trend.columns), "products": trend.n_products, "forest": forest}
 
     def forest(self, forest: Forest) -> int:
         """The number of its shapes, which forests that differ only in their values share."""
@@ -162,12 +163,14 @@ class _Reader:
         return Spread(floor, bags, bag_size, biases, shard_starts=tuple(starts))
 
     def ensemble(self, entry: Any) -> Ensemble:
-        n_curves, number = _fields(entry, "curves forest")
+        n_curves, n_products, number = _fields(entry, "curves products forest")
         constant = self.arrays.finite("constants", EFFECTS).item()
-        trend = self.trend(_count(n_curves, "curves"))
+        trend = self.trend(
+            _count(n_curves, "curves"), _count(n_products, "products", 0, n_curves // 2)
+        )
         return Ensemble(constant, trend, self.forest(number, EFFECTS))
 
-    def trend(self, n_curves: int) -> Trend:
+    def trend(self, n_curves: int, n_products: int) -> Trend:
         columns = self.arrays.take("curves", np.uint32, n_curves)
         require((columns < self.n_columns).all(), "a curve is on a column that it lacks.")
         sizes = self.arrays.take("curves", np.uint32, n_curves).astype(np.int64)
@@ -180,7 +183,8 @@ class _Reader:
         require(rising.all(), "a curve's knots are out of order.")
         heights = self.arrays.finite("heights", n_knots * EFFECTS)
         missing = self.arrays.finite("heights", n_curves * EFFECTS)
-        return Trend(columns.astype(np.int32), starts.astype(np.int32), knots, heights, missing)
+        columns, starts = columns.astype(np.int32), starts.astype(np.int32)
+        return Trend(columns, starts, knots, heights, missing, n_products)
 
     def forest(self, number: Any, n_outputs: int) -> Forest:
         forest = self.shapes[_count(number, "forest", most=len(self.shapes) - 1)]
