@@ -162,15 +162,16 @@ def print_table(number, replications, threads):
         print_row(label, *cells)
 
 
-def grf_error(design, replication, threads):
+def grf_error(design, replication, threads, all_columns):
     train, test = design.draw(replication)
     grf = Grf(train, threads)
-    grf.fit(f"num.trees = {TREES}, sample.fraction = {SUBSAMPLE}, ci.group.size = 1")
+    arguments = f"num.trees = {TREES}, sample.fraction = {SUBSAMPLE}, ci.group.size = 1"
+    grf.fit(f"{arguments}, {Grf.all_columns}" if all_columns else arguments)
     grf.scorer(test.X)()
     return np.mean((grf.r.get("effect") - test.effect) ** 2)
 
 
-def print_against_grf(numbers, replications, threads):
+def print_against_grf(numbers, replications, threads, all_columns):
     print_header(
         "GRF against R grf",
         f"Mean squared error times 1,000, on the same rows. {replications} replications.",
@@ -179,7 +180,7 @@ def print_against_grf(numbers, replications, threads):
     for design in dict.fromkeys(design for number in numbers for design in TABLES[number][2]):
         runs = range(replications)
         own = np.mean([measure(design, "GRF", index, threads)["MSE"] for index in runs])
-        peer = np.mean([grf_error(design, index, threads) for index in runs])
+        peer = np.mean([grf_error(design, index, threads, all_columns) for index in runs])
         print_row(design.name, figure(1_000 * own), figure(1_000 * peer), f"{own / peer:.2f}")
 
 
@@ -190,13 +191,14 @@ def main():
     parser.add_argument("tables", nargs="*", type=int, metavar="TABLE", help="2 to 9; default: all")
     parser.add_argument("--replications", type=int, default=60, help="the paper has 60")
     parser.add_argument("--against-grf", action="store_true")
+    parser.add_argument("--all-columns", action="store_true", help="at each of R grf's splits")
     parser.add_argument("--threads", type=int, default=2)
     options = parser.parse_args()
     numbers = options.tables or list(TABLES)
     if not set(numbers) <= set(TABLES) or options.replications < 2:
         parser.error("choose tables from 2 to 9, and at least 2 replications")
     if options.against_grf:
-        print_against_grf(numbers, options.replications, options.threads)
+        print_against_grf(numbers, options.replications, options.threads, options.all_columns)
     else:
         for number in numbers:
             print_table(number, options.replications, options.threads)

@@ -113,6 +113,8 @@ class Grf:
 
     name = "grf"
     default_trees = 2_000
+    # grf tries a Poisson(mtry) number of columns, capped at p: only a large mtry gives all.
+    all_columns = "mtry = 2 * ncol(X) + 30"
 
     def __init__(self, data, threads):
         self.r, self.threads = r_session(), threads
@@ -125,10 +127,9 @@ class Grf:
         return r_session().run('cat(format(packageVersion("grf")))')
 
     def fit_equal(self, trees, leaf_size=5):
-        # grf tries a Poisson(mtry) number of columns, capped at p: only a large mtry gives all.
         self.fit(
             f"num.trees = {trees}, Y.hat = 0, W.hat = mean(w), sample.fraction = {SUBSAMPLE},"
-            f"mtry = 2 * ncol(X) + 30, min.node.size = {leaf_size}, alpha = 0, ci.group.size = 1,"
+            f"{self.all_columns}, min.node.size = {leaf_size}, alpha = 0, ci.group.size = 1,"
             "honesty.prune.leaves = FALSE, compute.oob.predictions = FALSE"
         )
 
