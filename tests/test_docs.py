@@ -36,6 +36,8 @@ def test_examples_run(page):
     for block in BLOCK.finditer(text):
         # Blank lines in front make a traceback show the page's own line numbers.
         source = "\n" * text.count("\n", 0, block.start(2)) + textwrap.dedent(block[2])
+        if "import onnxruntime" in source:
+            pytest.importorskip("onnxruntime")
         exec(compile(source, page, "exec"), namespace)
 
 
