@@ -29,29 +29,25 @@ def nearest_usable(const int32_t[::1] jump, const uint8_t[::1] usable):
     return np.asarray(source)
 
 
-def shrink(
-    const int32_t[::1] jump, const double[::1] raw, const double[::1] size,
-    const double[::1] penalties,
-):
-    """Values (nodes, penalties): child = parent + their raw difference x size / (size + penalty).
+def shrink(const int32_t[::1] jump, const double[::1] raw, const double[:, ::1] kept):
+    """Values (nodes, rules): a child's is its parent's plus a share of their raw difference.
 
-    The size is the parent's. Roots are 0: a forest models the departures from a constant.
+    `kept` is (splits, rules). Roots are 0: a forest models the departures from a constant.
     """
-    cdef Py_ssize_t node, left, k
-    cdef double kept
-    cdef double[:, ::1] value = np.zeros((jump.shape[0], penalties.shape[0]))
+    cdef Py_ssize_t node, left, k, split = 0
+    cdef double[:, ::1] value = np.zeros((jump.shape[0], kept.shape[1]))
     with nogil:
         for node in range(jump.shape[0]):
             left = node + jump[node]
-            for k in range(penalties.shape[0] if left > node else 0):
-                kept = size[node] / (size[node] + penalties[k]) if size[node] > 0 else 0
-                value[left, k] = value[node, k] + (raw[left] - raw[node]) * kept
-                value[left + 1, k] = value[node, k] + (raw[left + 1] - raw[node]) * kept
+            for k in range(kept.shape[1] if left > node else 0):
+                value[left, k] = value[node, k] + (raw[left] - raw[node]) * kept[split, k]
+                value[left + 1, k] = value[node, k] + (raw[left + 1] - raw[node]) * kept[split, k]
+            split += left > node
     return np.asarray(value)
 
 
 def prune(
-    const int32_t[::1] jump, const double[::1] value, const int32_t[::1] cover, double price
+    const int32_t[::1] jump, const double[:] value, const int32_t[::1] cover, double price
 ):
     """Which nodes stay, and which of them still split, when each split must earn `price`.
 

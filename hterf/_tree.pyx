@@ -103,7 +103,7 @@ cdef class Grower:
 
     cdef int32_t[::1] feature, jump, cover
     cdef uint32_t[::1] set_start
-    cdef double[::1] threshold, gain
+    cdef double[::1] threshold, z_squared
     cdef double[:, ::1] filled
     cdef uint32_t* sets
     cdef Py_ssize_t n_nodes, n_words, word_capacity
@@ -164,7 +164,7 @@ cdef class Grower:
     def grow(self, const uint8_t[:, ::1] roles, const uint8_t[:, ::1] usable, seeds):
         """Grow a tree for each row of `roles` (trees, rows) on its `usable` (trees, columns).
 
-        Returns the forest's arrays by name, with each node's `gain` and summed `statistics`.
+        Returns the forest's arrays by name, with the nodes' `z_squared` and `statistics`.
         """
         cdef const uint64_t[::1] seed = seeds
         cdef Py_ssize_t tree, row, count, n_ids = 1, n_trees = roles.shape[0]
@@ -178,11 +178,11 @@ cdef class Grower:
 
         most = n_trees * (2 * (n_ids // (self.min_leaf * (1 + self.two_arms))) + 1)
         nodes = {name: np.empty(most, np.int32) for name in ("feature", "jump", "cover")}
-        nodes |= {name: np.empty(most) for name in ("threshold", "gain")}
+        nodes |= {name: np.empty(most) for name in ("threshold", "z_squared")}
         nodes["set_start"] = np.empty(most, np.uint32)
         nodes["statistics"] = np.empty((most, self.statistics.shape[1]))
         self.feature, self.jump, self.cover = nodes["feature"], nodes["jump"], nodes["cover"]
-        self.threshold, self.gain = nodes["threshold"], nodes["gain"]
+        self.threshold, self.z_squared = nodes["threshold"], nodes["z_squared"]
         self.set_start, self.filled = nodes["set_start"], nodes["statistics"]
         cdef int32_t[::1] roots = np.empty(n_trees, np.int32)
 
@@ -216,7 +216,7 @@ cdef class Grower:
         cdef Py_ssize_t node = self.n_nodes
         self.feature[node] = self.jump[node] = 0
         self.threshold[node], self.set_start[node] = INFINITY, MISSING_LEFT
-        self.cover[node], self.gain[node] = n_rows, 0
+        self.cover[node], self.z_squared[node] = n_rows, 0
         self.n_nodes += 1
         return node
 
@@ -407,7 +407,7 @@ cdef class Grower:
             0, node.begin, 0, node.depth + 1, split.column, Sums(0, 0, 0, 0), 0
         )
         self.feature[node.node] = self.slots[split.column].feature
-        self.gain[node.node] = split.gain
+        self.z_squared[node.node] = split.gain / self.search.chance_gain
         if column.categorical:
             self.split_levels(node.node, &column, children)
         else:

@@ -1,6 +1,5 @@
 """The estimator to pick: HTERF trees inside a pipeline that tunes itself."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,25 +8,23 @@ from hterf._estimators.base import CausalEstimator
 from hterf._estimators.forest import IntervalForest, limits_of_inference
 from hterf._estimators.parameters import plan_of
 from hterf._scoring import model
-from hterf._statistics.centering import Nuisance, center, fit_mean
-from hterf._statistics.effect import fit_effect, fit_spread
-from hterf._statistics.plans import leaf_size
+from hterf._statistics.centering import Nuisance, center
+from hterf._statistics.effect import fit_effect
+from hterf._statistics.plans import BALANCE, leaf_size, subsample
+from hterf._statistics.spread import fit_spread
 from hterf._statistics.trend import TrendFitter
-from hterf._training.grow import Nursery, open_nursery
-from hterf._training.targets import standardise
-
-K = dict(share=0.0)
+from hterf._training.grow import Nursery
 
 
 class CausalForest(CausalEstimator, IntervalForest):
     """A causal forest that needs no tuning.
 
     It centers y and the treatment with cross-fitted models, and then blends boosted, shrunken
-    HTERF forests with an additive trend. Every amount of shrinkage is chosen out of bag.
+    HTERF forests with a smooth trend. Every amount of shrinkage is chosen out of bag.
 
     Parameters
     ----------
-    n_estimators : int, default=200
+    n_estimators : int, default=150
         The trees in the main forest. Boosting may add smaller forests.
     max_samples : float, optional
         The share of the rows, or of the clusters, that each tree draws without replacement. By
@@ -59,11 +56,13 @@ class CausalForest(CausalEstimator, IntervalForest):
         The labels of the control and of the treatment.
     """
 
+    _baseline: model.Ensemble
     _held_out: Nuisance
+    _always_in_bag: np.ndarray
 
     def __init__(
         self,
-        n_estimators: int = 200,
+        n_estimators: int = 150,
         *,
         max_samples: float | None = None,
         honest_fraction: float = 0.5,
@@ -91,7 +90,7 @@ class CausalForest(CausalEstimator, IntervalForest):
         self.verbose = verbose
 
     def predict_outcomes(self, X: Any) -> np.ndarray:
-        """Each row's mean outcome under each arm. The first call fits one more model.
+        """Each row's mean outcome under each arm.
 
         Returns
         -------
@@ -99,52 +98,35 @@ class CausalForest(CausalEstimator, IntervalForest):
             In the order of `treatments_`: control first. The difference is `predict(X)`.
         """
         cells, sample = self._cells(self._encode(X)), self._sample
-        share, mean = self._once("outcomes", self._fit_outcomes)
         effect = model.predict(self._model, cells, self.n_jobs)
-        control = mean.predict(cells, self.n_jobs) - share * effect
-        if sample.binary_outcome:
+        share = np.average(sample.treated, weights=sample.weight)
+        control = self._baseline.predict(cells, self.n_jobs) - share * effect
+        if self._model.bound == 1:
             control = control.clip(np.maximum(0, -effect), np.minimum(1, 1 - effect))
-        outcomes = np.column_stack([control, control + effect])
-        return outcomes.clip(0, 1) if sample.binary_outcome else outcomes
-
-    def _fit_outcomes(self) -> tuple[float, model.Ensemble]:
-        """The treated share s, and a model of y - (w - s) tau."""
-        sample = self._sample
-        share = float(np.average(sample.treated, weights=sample.weight))
-        target = sample.y - (sample.treated - share) * self._held_out.effect
-        z, centre, scale = standardise(target, sample.weight)
-        with open_nursery(sample, self._seed, self.n_jobs, self.verbose) as nursery:
-            mean = fit_mean(nursery, TrendFitter(nursery), z, 4).model.scaled(scale)
-        return share, replace(mean, constant=mean.constant + centre)
+        return np.column_stack([control, control + effect])
 
     def _fit(self, nursery: Nursery) -> dict[str, Any]:
         sample, (n_rows, n_columns) = nursery.sample, nursery.sample.X.shape
-        plan = plan_of(self, n_columns, max_samples=0.7, min_samples_leaf=leaf_size(n_rows))
-        plan = replace(plan, limits=replace(plan.limits, min_share=K["share"]))
-        y, centre, scale = standardise(sample.y, sample.weight)
+        sizes = {"max_samples": subsample(n_rows, 0.7), "min_samples_leaf": leaf_size(n_rows, 3)}
+        plan = plan_of(self, n_columns, min_share=BALANCE, **sizes)
         trends = TrendFitter(nursery)
-        centering = center(nursery, trends, y, self.outcome_model, self.propensity_model)
+        centering = center(nursery, trends, self.outcome_model, self.propensity_model)
         effect = fit_effect(nursery, trends, centering, plan)
-        spread = fit_spread(nursery, centering.problem, effect, plan)
-        spread = model.Spread(
-            spread.floor * scale**2,
-            spread.bags.scaled(scale),
-            spread.bag_size,
-            tuple(bias.scaled(scale) for bias in spread.biases),
-        )
-        mean = centre + scale * (y - centering.problem.outcome)
-        heterogeneous = not effect.fit.is_constant
+        spread = fit_spread(nursery, centering, effect)
+
+        scale, heterogeneous = centering.scale, bool(effect.fit.parts)
+        ensemble = (effect.fit * scale.unit).model()
         return {
             "heterogeneous_": heterogeneous,
-            "_held_out": Nuisance(centering.propensity, mean, scale * effect.fit.held_out),
-            "_model": model.SumModel(
-                effect.fit.model.scaled(scale), spread, **limits_of_inference(sample)
-            ),
-            "_split_counts": effect.forest.split_counts(n_columns) * heterogeneous,
+            "_model": model.SumModel(ensemble, spread, **limits_of_inference(sample)),
+            "_baseline": (centering.baseline * scale.unit + scale.centre).model(),
+            "_held_out": centering.nuisance(sample, effect.fit),
+            "_always_in_bag": effect.grown.n_out_of_bag(n_rows) == 0,
+            "_split_counts": effect.grown.split_counts(n_columns) * heterogeneous,
         }
 
     def _nuisance(self) -> Nuisance:
         return self._held_out
 
     def _out_of_bag(self) -> np.ndarray:
-        return self._held_out.effect
+        return np.where(self._always_in_bag, np.nan, self._held_out.effect)

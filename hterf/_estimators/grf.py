@@ -11,10 +11,9 @@ from hterf._estimators.forest import IntervalForest, limits_of_inference
 from hterf._estimators.parameters import plan_of
 from hterf._scoring.model import SlopeModel, local_slope
 from hterf._statistics.baselines import local_centering
+from hterf._statistics.plans import BALANCE
 from hterf._training.grow import Grown, Nursery
-from hterf._training.targets import slope_target, standardise
-
-BALANCE = 0.05  # the least share of each arm that a split leaves on either side
+from hterf._training.targets import Scale, slope_target
 
 
 class GRF(CausalEstimator, IntervalForest):
@@ -74,16 +73,16 @@ class GRF(CausalEstimator, IntervalForest):
 
     def _fit(self, nursery: Nursery) -> dict[str, Any]:
         sample, n_columns = nursery.sample, nursery.sample.X.shape[1]
-        plan = plan_of(self, n_columns, max_features=math.ceil(math.sqrt(n_columns)) + 20)
-        plan = replace(plan, limits=replace(plan.limits, min_share=BALANCE))
-        y, _, scale = standardise(sample.y, sample.weight)
-        outcome, dose = local_centering(nursery, y, plan)
+        searched = math.ceil(math.sqrt(n_columns)) + 20
+        plan = plan_of(self, n_columns, min_share=BALANCE, max_features=searched)
+        scale = Scale.of(sample.y, sample.weight)
+        outcome, dose = local_centering(nursery, scale.standardise(sample.y), plan)
         bag_size = 2 if plan.subsampling.fraction <= 0.5 else 1
         plan = replace(plan, subsampling=replace(plan.subsampling, bag_size=bag_size))
         grown = nursery.grow(slope_target(outcome, sample.weight, sample.treated, dose), plan)
         return {
             "_grown": grown,
-            "_model": SlopeModel(grown.forest, scale, bag_size, **limits_of_inference(sample)),
+            "_model": SlopeModel(grown.forest, scale.unit, bag_size, **limits_of_inference(sample)),
             "_split_counts": grown.split_counts(n_columns),
         }
 

@@ -18,7 +18,7 @@ from hterf._statistics.neighbours import forest_weights
 from hterf._statistics.propensity import check_separation, fit_propensity
 from hterf._training.grow import Grown, Nursery
 from hterf._training.sampling import Subsampling
-from hterf._training.targets import difference_target, standardise
+from hterf._training.targets import Scale, difference_target
 
 
 class HTERF(CausalEstimator, IntervalForest):
@@ -113,7 +113,7 @@ class HTERF(CausalEstimator, IntervalForest):
         else:
             fit_propensity(nursery)  # for its refusal of data without overlap
             centered = sample.y - one_arm_baseline(nursery, self.centering, plan.n_trees)
-        _, _, scale = standardise(sample.y, sample.weight)
+        scale = Scale.of(sample.y, sample.weight).unit
         outcome = (centered - centered[0]) / (scale or np.inf)
         target = difference_target(outcome, sample.weight, sample.treated, Criterion.DIFFERENCE)
         grown = nursery.grow(target, plan)

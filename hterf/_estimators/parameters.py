@@ -38,7 +38,9 @@ def column_count(max_features: Any, n_columns: int) -> int:
     return max(1, int(share(max_features, "max_features") * n_columns))
 
 
-def plan_of(forest: Any, n_columns: int, *, honest: bool = True, **defaults: Any) -> Plan:
+def plan_of(
+    forest: Any, n_columns: int, *, honest: bool = True, min_share: float = 0, **defaults: Any
+) -> Plan:
     """The plan that a forest's parameters ask for. `defaults` stand in for those that are None."""
     given = vars(forest)
     given = given | {name: value for name, value in defaults.items() if given[name] is None}
@@ -53,5 +55,6 @@ def plan_of(forest: Any, n_columns: int, *, honest: bool = True, **defaults: Any
             min_leaf=count(given["min_samples_leaf"], "min_samples_leaf"),
             max_features=column_count(given["max_features"], n_columns),
             max_depth=LARGEST if depth is None else count(depth, "max_depth"),
+            min_share=min_share,
         ),
     )

@@ -1,5 +1,6 @@
 """A plain regression forest on the same kernel."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,7 +12,8 @@ from hterf._estimators.parameters import plan_of
 from hterf._scoring.model import Ensemble, SumModel
 from hterf._training.grow import Grown, Nursery
 from hterf._training.sample import regression_sample
-from hterf._training.targets import mean_target, standardise
+from hterf._training.sampling import by_weight
+from hterf._training.targets import Scale, mean_target
 
 
 class RegressionForest(RegressorMixin, ForestEstimator):
@@ -78,13 +80,15 @@ class RegressionForest(RegressorMixin, ForestEstimator):
     def _fit(self, nursery: Nursery) -> dict[str, Any]:
         sample = nursery.sample
         plan = plan_of(self, sample.X.shape[1], honest=self.honest_fraction is not None)
-        y, centre, scale = standardise(sample.y, sample.weight)
-        grown = nursery.grow(mean_target(y, sample.weight), plan)
-        grown = grown.with_values(grown.forest.value[:, 0] * scale)
+        scale = Scale.of(sample.y, sample.weight)
+        subsampling, weight = by_weight(plan.subsampling, nursery.units, sample.weight)
+        target = mean_target(scale.standardise(sample.y), weight)
+        grown = nursery.grow(target, replace(plan, subsampling=subsampling))
+        grown = grown.with_values(grown.forest.value[:, 0] * scale.unit)
         return {
             "_grown": grown,
-            "_centre": centre,
-            "_model": SumModel(Ensemble(centre, forest=grown.averaged())),
+            "_centre": scale.centre,
+            "_model": SumModel(Ensemble(scale.centre, forest=grown.averaged())),
             "_split_counts": grown.split_counts(sample.X.shape[1]),
         }
 

@@ -10,7 +10,7 @@ from hterf._statistics.learners import fit_learner
 from hterf._statistics.propensity import fit_propensity
 from hterf._training.grow import Limits, Nursery, Plan
 from hterf._training.sampling import Subsampling
-from hterf._training.targets import mean_target, standardise
+from hterf._training.targets import Scale, mean_target
 
 MOST_TREATED = 0.55  # Remark 5.1
 TRIAL_TREES = 50
@@ -25,7 +25,8 @@ def one_arm_baseline(nursery: Nursery, model: Any, n_trees: int) -> np.ndarray:
     if not isinstance(model, str):
         return fit_learner(model, "centering", arm, nursery.next_seed())(sample.X)
 
-    y, centre, scale = standardise(arm.y, arm.weight)
+    scale = Scale.of(arm.y, arm.weight)
+    y = scale.standardise(arm.y)
     target, nursery = mean_target(y, arm.weight), nursery.for_sample(arm)
 
     def error(limits: Limits) -> float:
@@ -37,7 +38,7 @@ def one_arm_baseline(nursery: Nursery, model: Any, n_trees: int) -> np.ndarray:
     best = min((Limits(leaf, width) for leaf in (2, 5, 10) for width in widths), key=error)
     forest = nursery.grow(target, Plan(n_trees, HALF, best)).averaged()
     cells = Cells.of(sample.X, sample.schema.n_levels)
-    return centre + scale * forest.predict(cells, nursery.n_jobs)[:, 0]
+    return scale.centre + scale.unit * forest.predict(cells, nursery.n_jobs)[:, 0]
 
 
 def local_centering(nursery: Nursery, y: np.ndarray, plan: Plan) -> tuple[np.ndarray, np.ndarray]:

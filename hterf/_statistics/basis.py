@@ -46,15 +46,21 @@ class Basis:
         return out
 
     @cached_property
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and covariance of the raw features."""
+        raw = self.features(self.summary, np.empty((self.width, len(self.summary))))
+        mean = raw.mean(axis=1)
+        raw -= mean[:, None]
+        return mean, raw @ raw.T / raw.shape[1]
+
+    @cached_property
     def components(self) -> tuple[np.ndarray, np.ndarray]:
         """(width, k) weights on the raw features, and each component's roughness.
 
         The straight line has roughness 1. The rest are orthogonal to it, and are numbered from
         2 in order of their summed squared steps between knots. Levels all have roughness 1.
         """
-        raw = self.features(self.summary, np.empty((self.width, len(self.summary))))
-        raw -= raw.mean(axis=1, keepdims=True)
-        covariance = raw @ raw.T / raw.shape[1]
+        covariance = self.moments[1]
         line, free = np.zeros((self.width, 0)), np.eye(self.width)
         if not self.n_levels and len(self.knots) > 1:
             line = np.zeros((self.width, 1))
@@ -71,7 +77,7 @@ class Basis:
         return weights, np.arange(1.0, weights.shape[1] + 1)
 
     def curve(self, coefficients: np.ndarray) -> Curve:
-        """The sum of the raw features times their coefficients."""
+        """The sum of the raw features times their coefficients, less its mean."""
         shapes = coefficients[: self.width - self.has_missing]
         if self.n_levels:
             knots = np.arange(max(2.0, self.n_levels))
@@ -81,11 +87,13 @@ class Basis:
             knots, heights = self.knots, np.append(0.0, np.cumsum(shapes))
         else:
             knots, heights = np.arange(2.0), np.zeros(2)
-        if self.has_missing:
-            return Curve(knots, heights, float(coefficients[-1]))
-        # No missing value was seen, so one is scored as the average row.
-        typical = np.interp(self.summary / 2, knots / 2, heights).mean()
-        return Curve(knots, heights, float(typical))
+        # A missing value is at the mean, 0, if none was seen.
+        mean = float(self.moments[0] @ coefficients)
+        return Curve(knots, heights - mean, coefficients[-1] - mean if self.has_missing else 0.0)
+
+    def deviation(self, coefficients: np.ndarray) -> float:
+        """The standard deviation of that curve."""
+        return float(np.sqrt(max(coefficients @ self.moments[1] @ coefficients, 0)))
 
 
 def bases_of(columns: SortedColumns, n_segments: int) -> list[Basis]:
@@ -102,7 +110,7 @@ def bases_of(columns: SortedColumns, n_segments: int) -> list[Basis]:
         has_missing = bool(columns.missing_rank[column] != NO_RANK)
         if len(knots) + has_missing > 1:
             bases.append(Basis(column, knots, n_levels, has_missing, summary))
-    return bases
+    return [basis for basis in bases if len(basis.components[1])]
 
 
 def _common_levels(summary: np.ndarray) -> np.ndarray:
@@ -119,4 +127,4 @@ def _knots(summary: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
     if low < high:
         values = values.clip(low - (high - low), high + (high - low))
     knots = values[np.rint(quantiles * (len(values) - 1)).astype(np.intp)]
-    return knots[np.append(True, np.diff(knots / 2) > 0)]
+    return knots[np.append(True, np.diff(knots / 2) > np.finfo(float).tiny)]

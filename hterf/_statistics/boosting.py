@@ -1,38 +1,20 @@
 """Shrunken forests, fitted one after another to what a problem has left."""
 
-from dataclasses import dataclass, replace
-
 import numpy as np
 
 from hterf import _nodes
 from hterf._scoring.forest import Forest
 from hterf._scoring.model import Ensemble
 from hterf._splitter import Criterion
-from hterf._statistics.problem import NEGLIGIBLE, Fit, Problem
+from hterf._statistics.plans import SURE_Z_SQUARED
+from hterf._statistics.problem import NEGLIGIBLE, STEEPEST, Fit, Problem, Step
 from hterf._training.grow import Grown, Nursery, Plan
 from hterf._training.targets import difference_target, mean_target
 
-K = dict(crit=Criterion.PRECISION, pen=[1e-9, 8, 32, 128, 512, 2048], maxslope=4.0, zs=1.0)
-
-
-@dataclass(frozen=True, eq=False)
-class Step:
-    """A candidate addition to a fit, and the held-out evidence for it."""
-
-    direction: Fit
-    slope: float
-    z: float
-
-    @classmethod
-    def along(cls, problem: Problem, direction: Fit) -> "Step":
-        direction = problem.centred(direction)
-        slope, error = problem.slope(direction.held_out)
-        return cls(direction, slope, slope / error)
-
-    def taken(self) -> Fit:
-        """The direction times its slope, shrunk toward 0 by the slope's own noise."""
-        kept = 1 - K["zs"] / self.z**2 if self.z > np.sqrt(K["zs"]) else 0.0
-        return self.direction * min(self.slope * kept, K["maxslope"])
+CRITERION = Criterion.PRECISION
+# An out-of-bag z counts each pair of neighbours twice, so its null spread is up to sqrt(2).
+FOREST_Z = 2.7
+PRICE = 0.02  # of keeping a split, as a share of what an unshrunken one moves by chance
 
 
 def grow_on(nursery: Nursery, problem: Problem, plan: Plan) -> Grown:
@@ -40,44 +22,78 @@ def grow_on(nursery: Nursery, problem: Problem, plan: Plan) -> Grown:
     if problem.treated is None:
         return nursery.grow(mean_target(problem.outcome, problem.weight), plan)
     weight = problem.weight * np.abs(problem.factor)
-    target = difference_target(problem.outcome, weight, problem.treated, K["crit"])
+    target = difference_target(problem.outcome, weight, problem.treated, CRITERION)
     return nursery.grow(target, plan)
 
 
 def forest_step(nursery: Nursery, problem: Problem, plan: Plan) -> tuple[Step, Grown]:
-    """Grow a forest, and shrink its nodes toward their parents as far as helps out of bag."""
+    """Grow a forest, shrink it by several rules, and mix them by their out-of-bag likelihood."""
     grown = grow_on(nursery, problem, plan)
     forest = grown.forest
-    raw, size = np.ascontiguousarray(forest.value.T)
-    values = _nodes.shrink(forest.jump, raw, size, np.array(K["pen"], float))
+    raw = np.ascontiguousarray(forest.value[:, 0])
+    values = _nodes.shrink(forest.jump, raw, shares_kept(grown, len(problem.outcome)))
     held_out = np.nan_to_num(nursery.out_of_bag(grown.with_values(values)), copy=False)
+
     means = problem.precision @ held_out / problem.precision.sum()
     held_out -= means
-    along, squares = problem.pull @ held_out, problem.precision @ held_out**2 + NEGLIGIBLE
-    slopes = np.clip(along / squares, 0, K["maxslope"])
-    best = int(np.argmax(slopes * (2 * along - slopes * squares)))
-    model = Ensemble(-means[best], forest=forest.with_values(values[:, best] / plan.n_trees))
-    return Step.along(problem, Fit(model, held_out[:, best].copy())), grown
+    along = problem.pull @ held_out
+    squares = np.einsum("i,ij,ij->j", problem.precision, held_out, held_out) + NEGLIGIBLE
+    slopes = np.clip(along / squares, 0, STEEPEST)
+    gains = slopes * (2 * along - slopes * squares)
+    noise = max(problem.loss - gains.max() / len(held_out), NEGLIGIBLE)
+    mix = np.exp((gains - gains.max()) / (2 * noise)) * (slopes + 1e-9)
+    mix /= mix.sum()
+
+    price = PRICE * noise / problem.precision.mean()
+    trees = pruned(forest.with_values(values @ mix), price).scaled(1 / plan.n_trees)
+    fit = Fit.of(Ensemble(-float(means @ mix), forest=trees), held_out @ mix)
+    return problem.step(fit), grown
+
+
+def shares_kept(grown: Grown, n_rows: int) -> np.ndarray:
+    """(splits, rules): how much of its children's difference each split keeps.
+
+    A split with n effective estimation rows keeps n / (n + penalty). Two more rules also fade
+    out the splits that were not sure on the splitting half.
+    """
+    splits = grown.forest.jump > 0
+    size, z_squared = grown.forest.value[splits, 1:], grown.z_squared[splits]
+    penalties = np.array([1e-9, *np.geomspace(8, max(2048, n_rows / 4), 5), 16, 256])
+    kept = size / (size + penalties)
+    kept[:, -2:] /= 1 + np.square(np.square(SURE_Z_SQUARED / z_squared))[:, None]
+    return kept
+
+
+def pruned(forest: Forest, price: float) -> Forest:
+    """The forest without the subtrees whose values barely differ from their root's."""
+    stays, splits = _nodes.prune(forest.jump, forest.value[:, 0], forest.cover, price)
+    number = np.cumsum(stays, dtype=np.int32) - 1
+    nodes = np.flatnonzero(stays)
+    splits = splits[nodes]
+    return Forest(
+        roots=number[forest.roots],
+        feature=forest.feature[nodes] * splits,
+        threshold=np.where(splits, forest.threshold[nodes], np.inf),
+        jump=(number[nodes + forest.jump[nodes]] - number[nodes]) * splits,
+        set_start=forest.set_start[nodes] * splits,
+        sets=forest.sets,
+        cover=forest.cover[nodes],
+        value=forest.value[nodes],
+    )
 
 
 def boost(
-    nursery: Nursery,
-    problem: Problem,
-    fit: Fit,
-    plan: Plan,
-    n_rounds: int,
-    least_z: float,
-    least_gain: float = 0.0,
+    nursery: Nursery, problem: Problem, fit: Fit, plan: Plan, n_rounds: int, least_gain: float = 0
 ) -> Fit:
-    """Add forests while each has a z above `least_z`, and the last cut the loss by `least_gain`."""
+    """Add forests while each beats chance, and the last cut the loss by `least_gain`."""
     remaining = problem.less(fit)
     for _ in range(n_rounds):
         if remaining.loss < NEGLIGIBLE:
             break
         step, _ = forest_step(nursery, remaining, plan)
-        if step.z <= least_z:
+        if step.z <= FOREST_Z:
             break
-        fit = fit + step.taken()
+        fit += step.forward()
         before, remaining = remaining.loss, problem.less(fit)
         if remaining.loss > (1 - least_gain) * before:
             break

@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from hterf._statistics.boosting import Step, boost, forest_step
+from hterf._statistics.boosting import boost, forest_step
 from hterf._statistics.learners import cross_fit
 from hterf._statistics.plans import centering_plan
-from hterf._statistics.problem import Fit, Problem
+from hterf._statistics.problem import Fit, Problem, Step
 from hterf._statistics.propensity import fit_propensity
 from hterf._statistics.trend import TrendFitter
 from hterf._training.grow import Grown, Nursery, open_nursery
 from hterf._training.sample import Sample
-from hterf._training.targets import standardise
+from hterf._training.targets import Scale
 
-K = dict(rounds=4, gain=0.02, rough=1, z=2.0)
+ROUGH_FORESTS, FORESTS = 1, 4
+LEAST_GAIN = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,53 +29,78 @@ class Nuisance:
 
 
 @dataclass(frozen=True, eq=False)
+class Pilot:
+    """A rough effect."""
+
+    effect: Fit
+    forest: Step
+    grown: Grown
+
+
+@dataclass(frozen=True, eq=False)
 class Centering:
-    problem: Problem  # the R-loss, on y's standardised scale
+    """All on y's standardised scale. With s the treated share, m = baseline + (e - s) tau."""
+
+    scale: Scale
+    problem: Problem  # the R-loss
     propensity: np.ndarray
-    pilot: Fit  # a rough effect
-    pilot_forest: Grown
+    baseline: Fit  # the mean outcome if a random share s were treated
+    prognostic: set[int]  # the columns that the outcome's trend uses
+    pilot: Pilot
 
-
-def fit_mean(nursery: Nursery, trends: TrendFitter, target: np.ndarray, n_forests: int) -> Fit:
-    """E[target | x]: a trend, then forests on its residuals."""
-    sample = nursery.sample
-    problem = Problem(target, np.ones(len(target)), sample.weight, sample.cluster)
-    plan = centering_plan(nursery)
-    return boost(nursery, problem, trends.fit(problem), plan, n_forests, K["z"], K["gain"])
+    def nuisance(self, sample: Sample, effect: Fit) -> Nuisance:
+        unit = self.scale.unit
+        outcome = sample.y - unit * self.problem.outcome
+        return Nuisance(self.propensity, outcome, unit * effect.held_out)
 
 
 def center(
-    nursery: Nursery,
-    trends: TrendFitter,
-    y: np.ndarray,
-    outcome_model: Any = None,
-    propensity_model: Any = None,
+    nursery: Nursery, trends: TrendFitter, outcome_model: Any = None, propensity_model: Any = None
 ) -> Centering:
-    """Fit m twice: the second time without the noise (w - e) tau that a pilot effect explains."""
+    """Fit the baseline twice: the second time without the noise that a pilot effect explains."""
     sample = nursery.sample
-    propensity = fit_propensity(nursery, trends, propensity_model)
+    scale = Scale.of(sample.y, sample.weight)
+    y, propensity = scale.standardise(sample.y), fit_propensity(nursery, trends, propensity_model)
     factor = sample.treated - propensity
+    offset = sample.treated - np.average(sample.treated, weights=sample.weight)
 
-    def r_loss(mean: np.ndarray) -> Problem:
-        return Problem(y - mean, factor, sample.weight, sample.cluster, sample.treated)
+    def fit_baseline(effect: np.ndarray | float, n_forests: int) -> tuple[Fit, set[int], Problem]:
+        problem = Problem(y - offset * effect, np.ones(len(y)), sample.weight, sample.cluster)
+        trend = trends.fit(problem)
+        plan = centering_plan(sample.X.shape, honest=False)
+        baseline = boost(nursery, problem, trend.fit, plan, n_forests, LEAST_GAIN)
+        residual = problem.less(baseline).outcome + factor * effect
+        return baseline, trend.columns, _r_loss(sample, residual, factor)
 
-    constant = r_loss(np.zeros(len(y))).best_constant()
-    rough = r_loss(fit_mean(nursery, trends, y - factor * constant.held_out, K["rough"]).held_out)
-    pilot = rough.best_constant()
-    step, grown = forest_step(nursery, rough.less(pilot), centering_plan(nursery, honest=True))
-    pilot = pilot + step.taken()
-    pilot = pilot + Step.along(rough.less(pilot), trends.fit(rough.less(pilot))).taken()
-    target = y - factor * pilot.held_out
-    if outcome_model is None:
-        mean = fit_mean(nursery, trends, target, K["rounds"]).held_out
-    else:
-        mean = cross_fit(outcome_model, "outcome_model", sample, target, nursery.next_seed())
-    return Centering(r_loss(mean), propensity, pilot, grown)
+    # w - e is an instrument for w, so this is exact for a constant effect without noise.
+    constant = (sample.weight * factor) @ y / max((sample.weight * factor) @ offset, 1e-300)
+    _, prognostic, rough = fit_baseline(constant, ROUGH_FORESTS)
+    pilot = _fit_pilot(nursery, trends, rough, prognostic)
+    baseline, prognostic, problem = fit_baseline(pilot.effect.held_out, FORESTS)
+    if outcome_model is not None:
+        mean = cross_fit(outcome_model, "outcome_model", sample, sample.y, nursery.next_seed())
+        problem = _r_loss(sample, y - scale.standardise(mean), factor)
+    return Centering(scale, problem, propensity, baseline, prognostic, pilot)
+
+
+def _r_loss(sample: Sample, residual: np.ndarray, factor: np.ndarray) -> Problem:
+    return Problem(residual, factor, sample.weight, sample.cluster, sample.treated)
+
+
+def _fit_pilot(
+    nursery: Nursery, trends: TrendFitter, problem: Problem, prognostic: set[int]
+) -> Pilot:
+    effect = problem.best_constant()
+    plan = centering_plan(nursery.sample.X.shape, honest=True)
+    forest, grown = forest_step(nursery, problem.less(effect), plan)
+    effect += forest.forward()
+    remaining = problem.less(effect)
+    effect += remaining.step(trends.fit(remaining, prognostic).fit).forward()
+    return Pilot(effect, forest, grown)
 
 
 def fit_nuisance(sample: Sample, seed: int, n_jobs: int | None) -> Nuisance:
-    y, centre, scale = standardise(sample.y, sample.weight)
+    """The default centering, with its pilot for an effect."""
     with open_nursery(sample, seed, n_jobs) as nursery:
-        found = center(nursery, TrendFitter(nursery), y)
-    mean = centre + scale * (y - found.problem.outcome)
-    return Nuisance(found.propensity, mean, scale * found.pilot.held_out)
+        centering = center(nursery, TrendFitter(nursery))
+    return centering.nuisance(sample, centering.pilot.effect)

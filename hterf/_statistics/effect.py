@@ -4,51 +4,77 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hterf._scoring.model import Ensemble, Spread
-from hterf._statistics.boosting import Step, boost, forest_step, grow_on
+from hterf._statistics.boosting import FOREST_Z, boost, forest_step
 from hterf._statistics.centering import Centering
-from hterf._statistics.importance import depth_weighted_importance
-from hterf._statistics.problem import Fit, Problem
+from hterf._statistics.plans import focused
+from hterf._statistics.problem import Fit, Problem, Step
 from hterf._statistics.trend import TrendFitter
 from hterf._training.grow import Grown, Nursery, Plan
-from hterf._training.sampling import Subsampling
 
-K = dict(z=2.0, zb=2.0, rounds=3, bt=0.5, floor=0.2, blend=0.3)
+LEAST_Z = 2.0
+BOOSTING_ROUNDS = 3
+TREND_DOUBT = 0.3  # the prior deviation from 1 of the trend's held-out slope
+BLEND_DOUBT = 0.2  # the prior deviation from a half of the blend's weight
 
 
 @dataclass(frozen=True, eq=False)
 class Effect:
     fit: Fit
-    gap: Ensemble  # between the two models blended
-    forest: Grown  # the first forest, which importances come from
+    gap: Fit  # between the two fits that were blended
+    grown: Grown  # the first forest, which importances come from
+    plan: Plan  # with its focus on the useful columns
 
 
 def fit_effect(nursery: Nursery, trends: TrendFitter, centering: Centering, plan: Plan) -> Effect:
     constant = centering.problem.best_constant()
     problem = centering.problem.less(constant)
-    plan = focused(plan, centering.pilot_forest, nursery.sample.X.shape[1])
+    plan = focused(plan, centering.pilot.grown, nursery.sample.X.shape[1])
     forest, grown = forest_step(nursery, problem, plan)
-    trend = Step.along(problem, trends.fit(problem))
-    if max(forest.z, trend.z) <= K["z"]:
-        return Effect(constant, Ensemble(), grown)
-    plan = replace(plan, n_trees=int(plan.n_trees * K["bt"] + 1))
-    one, other = (
-        boost(nursery, problem, start.taken(), plan, K["rounds"], K["zb"]) for start in (forest, trend)
+    if plan.subsampling.fraction == 1:  # no row is out of bag, so the pilot's rows stand in
+        stand_in = centering.pilot.forest.direction.held_out
+        forest = problem.step(replace(forest.direction, held_out=stand_in))
+    trend, trend_evidence = trend_step(trends, problem, centering)
+    baseline = problem.step(centering.baseline)
+    if trend_evidence < 0 and trend.z < LEAST_Z and max(forest.z, abs(baseline.z)) < FOREST_Z:
+        return Effect(constant, problem.constant(0), grown, plan)
+
+    starts = (
+        with_baseline(problem, forest.forward(), baseline),
+        smooth_start(trends, problem, centering, trend, baseline),
     )
-    gap = one + other * -1
-    slope, error = problem.less((one + other) * 0.5).slope(gap.held_out)
-    share = float(np.clip(0.5 + slope / (1 + (error / K["blend"]) ** 2), 0, 1))
-    return Effect(constant + one * share + other * (1 - share), gap.model, grown)
+    smaller = replace(plan, n_trees=-(-plan.n_trees // 2))
+    one, other = (boost(nursery, problem, start, smaller, BOOSTING_ROUNDS) for start in starts)
+    return Effect(constant + blend(problem, one, other), one - other, grown, plan)
 
 
-def focused(plan: Plan, pilot: Grown, n_columns: int) -> Plan:
-    importance = depth_weighted_importance(pilot.split_counts(n_columns)[:4], 2)
-    chance = np.clip(importance * n_columns, 0, 1) ** 2
-    return replace(plan, column_chance=np.maximum(chance, K["floor"]))
+def trend_step(trends: TrendFitter, problem: Problem, centering: Centering) -> tuple[Step, float]:
+    """The effect's trend, and the log of its Bayes factor against a constant."""
+    trend = trends.fit(problem, centering.prognostic)
+    return problem.step(trend.fit), trend.evidence
 
 
-def fit_spread(nursery: Nursery, problem: Problem, effect: Effect, plan: Plan) -> Spread:
-    plan = replace(plan, n_trees=100, subsampling=Subsampling(0.5, 0.5, 2))
-    grown = grow_on(nursery, problem.less(effect.fit), plan)
-    bags = grown.with_values(grown.forest.value[:, 0]).averaged()
-    return Spread(0.0, bags, 2, (effect.gap.scaled(0.5**0.5),))
+def smooth_start(
+    trends: TrendFitter, problem: Problem, centering: Centering, trend: Step, baseline: Step
+) -> Fit:
+    """The trend and a multiple of the baseline: the stronger first, the other on what is left."""
+
+    def trusted(step: Step) -> Fit:
+        # A trend is a posterior mean, so its slope should be 1.
+        return step.direction * max(0, step.toward(1, TREND_DOUBT))
+
+    if abs(baseline.z) <= max(LEAST_Z, 0.9 * trend.z):
+        return with_baseline(problem, trusted(trend), baseline)
+    first = baseline.beyond(1)
+    return first + trusted(trend_step(trends, problem.less(first), centering)[0])
+
+
+def with_baseline(problem: Problem, fit: Fit, baseline: Step) -> Fit:
+    """Effects often scale with the outcome, which is far better known. Add what that explains."""
+    overlap = problem.inner(fit, baseline.direction) / (problem.inner(fit, fit) or np.inf)
+    return fit + problem.less(fit).step(baseline.direction - fit * overlap).beyond(LEAST_Z)
+
+
+def blend(problem: Problem, one: Fit, other: Fit) -> Fit:
+    step = problem.less(other).step(one - other)
+    share = min(max(step.toward(0.5, BLEND_DOUBT), 0.05), 0.95)
+    return one * share + other * (1 - share)

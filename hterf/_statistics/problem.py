@@ -7,25 +7,41 @@ import numpy as np
 
 from hterf._scoring.model import Ensemble
 
-NEGLIGIBLE = 1e-24  # a mean square that is rounding, since outcomes have variance 1
+NEGLIGIBLE = 1e-22  # a mean square that is rounding, since outcomes have variance 1
+STEEPEST = 3.0  # the most that a held-out slope may stretch a fit
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
     """A function of x, and its value at each training row when fitted without that row."""
 
-    model: Ensemble
     held_out: np.ndarray
+    constant: float
+    parts: dict[Ensemble, float]  # with their multiples, so that a part used twice is kept once
 
-    def __add__(self, other: "Fit") -> "Fit":
-        return Fit(Ensemble.sum([self.model, other.model]), self.held_out + other.held_out)
+    @classmethod
+    def of(cls, model: Ensemble, held_out: np.ndarray) -> "Fit":
+        return cls(held_out, 0.0, {model: 1.0})
+
+    def __add__(self, other: "Fit | float") -> "Fit":
+        if not isinstance(other, Fit):
+            return Fit(self.held_out + other, self.constant + other, self.parts)
+        parts = {
+            part: self.parts.get(part, 0) + other.parts.get(part, 0)
+            for part in self.parts | other.parts
+        }
+        return Fit(self.held_out + other.held_out, self.constant + other.constant, parts)
 
     def __mul__(self, factor: float) -> "Fit":
-        return Fit(self.model.scaled(factor), self.held_out * factor)
+        parts = {part: multiple * factor for part, multiple in self.parts.items() if factor}
+        return Fit(self.held_out * factor, self.constant * factor, parts)
 
-    @property
-    def is_constant(self) -> bool:
-        return self.model.forest.n_trees == len(self.model.trend.columns) == 0
+    def __sub__(self, other: "Fit") -> "Fit":
+        return self + other * -1
+
+    def model(self) -> Ensemble:
+        parts = [part.scaled(multiple) for part, multiple in self.parts.items()]
+        return Ensemble.sum([Ensemble(float(self.constant)), *parts])
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,14 +78,13 @@ class Problem:
         return replace(self, outcome=self.outcome - self.factor * fit.held_out)
 
     def constant(self, value: float) -> Fit:
-        return Fit(Ensemble(float(value)), np.full(len(self.outcome), value))
+        return Fit(np.full(len(self.outcome), float(value)), value, {})
 
     def best_constant(self) -> Fit:
         return self.constant(self.pull.sum() / self.precision.sum())
 
-    def centred(self, fit: Fit) -> Fit:
-        """The fit less its mean, which makes it orthogonal to a constant."""
-        return fit + self.constant(-(self.precision @ fit.held_out) / self.precision.sum())
+    def inner(self, one: Fit, other: Fit) -> float:
+        return float(self.precision @ (one.held_out * other.held_out) / self.precision.sum())
 
     def variance_of_sum(self, terms: np.ndarray) -> float:
         """Of terms with mean 0, one for each row: robust to clusters and to unequal noise."""
@@ -79,8 +94,38 @@ class Problem:
     def slope(self, direction: np.ndarray) -> tuple[float, float]:
         """The best multiple of `direction`, and its standard error."""
         information = float(self.precision @ direction**2)
-        if information <= NEGLIGIBLE * self.precision.sum():
+        if information <= NEGLIGIBLE * self.precision.sum() or self.loss <= NEGLIGIBLE:
             return 0.0, np.inf
         slope = float(self.pull @ direction) / information
         terms = direction * (self.pull - slope * self.precision * direction)
         return slope, max(np.sqrt(self.variance_of_sum(terms)) / information, NEGLIGIBLE)
+
+    def step(self, direction: Fit) -> "Step":
+        direction += -float(self.precision @ direction.held_out / self.precision.sum())
+        return Step(direction, *self.slope(direction.held_out))
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A centred direction in which a fit might move, and the held-out evidence for it."""
+
+    direction: Fit
+    slope: float
+    error: float
+
+    @property
+    def z(self) -> float:
+        return self.slope / self.error
+
+    def beyond(self, least_z: float) -> Fit:
+        """The step times 1 - (least_z / z)^2, or nothing: a slope shrunk by its own noise."""
+        kept = 1 - (least_z / self.z) ** 2 if abs(self.z) > least_z else 0.0
+        return self.direction * (self.slope * kept)
+
+    def forward(self) -> Fit:
+        """The same for a direction that was fitted to this problem, so its slope is near 1."""
+        return self.beyond(1) * min(1, STEEPEST / self.slope) if self.z > 1 else self.direction * 0
+
+    def toward(self, slope: float, deviation: float) -> float:
+        """The posterior mean of the slope under a normal prior."""
+        return slope + (self.slope - slope) / (1 + (self.error / deviation) ** 2)

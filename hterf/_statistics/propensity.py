@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-from hterf._statistics.boosting import Step, forest_step
+from hterf._statistics.boosting import FOREST_Z, forest_step
 from hterf._statistics.learners import cross_fit
 from hterf._statistics.plans import centering_plan
-from hterf._statistics.problem import Problem
+from hterf._statistics.problem import Fit, Problem
 from hterf._statistics.trend import TrendFitter
 from hterf._training.grow import Nursery
 from hterf._training.sample import Sample
 
-NEWTON_STEPS = 4
+MOST_NEWTON_STEPS = 10
+CONVERGED = 0.05  # a mean squared step in the log odds
 LARGEST_LOGIT = 12.0
-LEAST_Z = 2.0
+TREND_Z = 1.5
 # There is no overlap if the propensity leaves less than this share of the treatment's variance.
 LEAST_UNEXPLAINED = 0.1
 
@@ -36,9 +37,7 @@ def fit_propensity(
         chance = cross_fit(model, "propensity_model", sample, target, nursery.next_seed())
         score = logit(chance.clip(0, 1))
     propensity = expit(score.clip(-LARGEST_LOGIT, LARGEST_LOGIT))
-    share = np.average(sample.treated, weights=sample.weight)
-    unexplained = np.average((sample.treated - propensity) ** 2, weights=sample.weight)
-    if unexplained < LEAST_UNEXPLAINED * share * (1 - share):
+    if np.mean((sample.treated - propensity) ** 2) < LEAST_UNEXPLAINED * sample.treated.var():
         raise _no_overlap("the columns of X all but decide the treatment")
     return propensity
 
@@ -69,30 +68,48 @@ def _no_overlap(cause: str) -> ValueError:
 def _log_odds(nursery: Nursery, trends: TrendFitter) -> np.ndarray:
     """A logistic trend and then one forest, each kept only if it beats chance."""
     sample = nursery.sample
-    constant = np.full(len(sample.y), logit(np.average(sample.treated, weights=sample.weight)))
-    at_constant = _newton_problem(sample, constant)
-    held_out = fitted = constant
-    for _ in range(NEWTON_STEPS):
-        problem = _newton_problem(sample, fitted)
-        trend = trends.fit(replace(problem, outcome=problem.outcome + problem.factor * fitted))
-        if Step.along(at_constant, trend).z <= LEAST_Z:
-            break
-        held_out, previous = trend.held_out, fitted
-        fitted = trend.model.predict(nursery.columns.cells, nursery.n_jobs)
-        if np.average((fitted - previous) ** 2, weights=problem.precision) < 0.1:
-            break
+    score = np.full(len(sample.y), logit(np.average(sample.treated, weights=sample.weight)))
+    trend = _logistic_trend(sample, trends, score)
+    if _newton_problem(sample, score).step(trend).z > TREND_Z:
+        score = trend.held_out
 
     # The forest learns w - e, which is bounded, and enters as a step in the log odds.
-    residual = Problem(
-        sample.treated - expit(held_out), np.ones(len(sample.y)), sample.weight, sample.cluster
-    )
-    step, _ = forest_step(nursery, residual, centering_plan(nursery, honest=True))
-    if step.z <= LEAST_Z:
-        return held_out
-    direction = step.direction.held_out
-    for _ in range(NEWTON_STEPS):
-        held_out = held_out + direction * _newton_problem(sample, held_out).slope(direction)[0]
-    return held_out
+    residual = sample.treated - expit(score)
+    problem = Problem(residual, np.ones(len(score)), sample.weight, sample.cluster)
+    step, _ = forest_step(nursery, problem, centering_plan(sample.X.shape, honest=True))
+    if step.z > FOREST_Z:
+        direction = step.direction.held_out
+        for _ in range(3):
+            slope, _ = _newton_problem(sample, score).slope(direction)
+            score = _damped(sample, score, slope * direction)
+    return score
+
+
+def _logistic_trend(sample: Sample, trends: TrendFitter, score: np.ndarray) -> Fit:
+    """Newton's method. The folds take their last step from the fit of all the rows."""
+    for _ in range(MOST_NEWTON_STEPS):
+        problem = _newton_problem(sample, score)
+        working = replace(problem, outcome=problem.outcome + problem.factor * score)
+        curves = trends.curves(working)
+        if curves is None:
+            return working.best_constant()
+        change = curves.values(curves.model, sample.X) - score
+        if np.average(change**2, weights=problem.precision) < CONVERGED:
+            break
+        score = _damped(sample, score, change)
+    return trends.completed(working, curves).fit
+
+
+def _damped(sample: Sample, score: np.ndarray, change: np.ndarray) -> np.ndarray:
+    """With a rare arm a whole Newton step overshoots, so it is halved while that fits better."""
+
+    def deviance(candidate: np.ndarray) -> float:
+        return sample.weight @ np.logaddexp(0, np.where(sample.treated, -candidate, candidate))
+
+    best = deviance(score + change)
+    while (halved := deviance(score + change / 2)) < best:
+        best, change = halved, change / 2
+    return score + change
 
 
 def _newton_problem(sample: Sample, score: np.ndarray) -> Problem:

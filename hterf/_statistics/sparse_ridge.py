@@ -11,11 +11,14 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
+from scipy.special import logsumexp
 
 DECAYS = np.array([2.0, 4.0, 12.0])  # as for a step, a smooth curve and a straight line
 N_SIZES = 10
 LEAST_SHRINKAGE = 0.005  # a coefficient that keeps less of its estimate leaves the system
-K = dict(null=1.0, low=2.0, pseudo=3.0, act=0.5)
+N_SHAPES = N_SIZES * len(DECAYS)
+PRIOR_USED, PRIOR_UNUSED = 1.0, 1.5  # imagined groups, for the chance that a group is used
+PRIOR_SHAPES = 3.0  # imagined groups, spread evenly over the grid
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +26,7 @@ class Groups:
     starts: np.ndarray  # (groups,) first coefficient
     roughness: np.ndarray  # (coefficients,)
     inflation: np.ndarray  # (coefficients,) the variance of its score, over that of plain rows
+    favoured: np.ndarray  # (groups,) bool: these learn their chance of being 0 apart
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,48 +37,61 @@ class Equations:
     moment: np.ndarray
     squares: float  # the loss of the best constant
     n_rows: int
+    information: float  # about a constant, and so about any term of variance 1
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
     coefficients: np.ndarray
     variances: np.ndarray  # of the prior, over the noise's; 0 for a coefficient left out
-    weights: np.ndarray  # of the grid, and last of "all 0"
+    prior: np.ndarray  # (groups, N_SHAPES + 1) chances of each grid point, and last of "all 0"
+    used: np.ndarray  # (groups,) the posterior chance of not being 0
+    evidence: float  # the log of the mean Bayes factor against 0, over groups and grid points
 
 
 def solve(equations: Equations, groups: Groups, n_rounds: int, start: Solution | None) -> Solution:
-    n_groups, n_grid = len(groups.starts), N_SIZES * len(DECAYS)
-    group = np.repeat(np.arange(n_groups), np.diff(groups.starts, append=len(groups.roughness)))
-    profile = groups.roughness[:, None] ** -DECAYS
-    information = max(np.diag(equations.gram).max(), 1e-300)
-    prior = np.append(np.full(n_grid, K["pseudo"] / n_grid), K["pseudo"] * K["null"])
-    if start is None:
-        variances, weights = 30 / information * profile[:, 0], prior / prior.sum()
-    else:
-        variances, weights = start.variances, start.weights
+    group = np.repeat(
+        np.arange(len(groups.starts)), np.diff(groups.starts, append=len(groups.roughness))
+    )
+    profile, information = groups.roughness[:, None] ** -DECAYS, equations.information
+    variances = 30 / information * profile[:, 0] if start is None else start.variances
+    prior = np.append(np.ones(N_SHAPES), N_SHAPES) if start is None else start.prior
 
     for round_ in range(n_rounds):
         _, precision, score, noise = _posterior(equations, variances)
-        largest = max(equations.squares / noise, 20.0)
-        sizes = np.geomspace(K["low"], largest, N_SIZES) / information
+        # From just detectable up to all of the outcome's variance.
+        sizes = np.geomspace(2, max(equations.squares / noise, 20), N_SIZES) / information
         tempered = precision / groups.inflation
-        signal = ((tempered[:, None] * profile)[:, :, None] * sizes).reshape(-1, n_grid)
+        signal = ((tempered[:, None] * profile)[:, :, None] * sizes).reshape(-1, N_SHAPES)
         kept = signal / (1 + signal)
         z_squared = score**2 / (precision * noise * groups.inflation)
         evidence = np.add.reduceat(z_squared[:, None] * kept - np.log1p(signal), groups.starts) / 2
-        evidence = np.column_stack([evidence, np.zeros(n_groups)])
-        likelihood = np.exp(evidence - evidence.max(axis=1, keepdims=True))
-        for _ in range(3):
-            posterior = likelihood * weights
-            posterior /= posterior.sum(axis=1, keepdims=True)
-            weights = (posterior.sum(axis=0) + prior) / (n_groups + prior.sum())
+        prior, posterior = _learn_prior(evidence, prior, groups.favoured)
         shrinkage = np.minimum((posterior[group, :-1] * kept).sum(axis=1), 1 - 1e-10)
         proposed = shrinkage / (1 - shrinkage) / precision
-        # Damped, or columns that explain each other would leave and return together.
-        if round_:
+        if round_:  # damped, or columns that explain each other would leave and return together
             proposed = np.sqrt(proposed * np.maximum(variances, proposed / 16))
         variances = proposed * (proposed * information > LEAST_SHRINKAGE)
-    return Solution(_posterior(equations, variances)[0], variances, weights)
+    overall = float(logsumexp(evidence) - np.log(evidence.size))
+    coefficients = _posterior(equations, variances)[0]
+    return Solution(coefficients, variances, prior, 1 - posterior[:, -1], overall)
+
+
+def _learn_prior(
+    evidence: np.ndarray, prior: np.ndarray, favoured: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A few EM steps from (groups, N_SHAPES) log Bayes factors: the new prior and posterior."""
+    evidence = np.column_stack([evidence, np.zeros(len(evidence))])
+    likelihood = np.exp(evidence - evidence.max(axis=1, keepdims=True))
+    kind = favoured.astype(np.intp)
+    for _ in range(3):
+        posterior = likelihood * prior
+        posterior /= posterior.sum(axis=1, keepdims=True)
+        shapes = posterior[:, :-1].sum(axis=0) + PRIOR_SHAPES / N_SHAPES
+        used = np.bincount(kind, 1 - posterior[:, -1]) + PRIOR_USED
+        chance = (used / (np.bincount(kind) + PRIOR_USED + PRIOR_UNUSED))[kind, None]
+        prior = np.hstack([chance * (shapes / shapes.sum()), 1 - chance])
+    return prior, posterior
 
 
 def _posterior(
@@ -84,7 +101,7 @@ def _posterior(
     gram, moment = equations.gram, equations.moment
     diagonal = np.diag(gram)
     active, idle = np.flatnonzero(variances), np.flatnonzero(variances == 0)
-    floor = 1e-10 * max(diagonal.max(), 1e-290)
+    floor = 1e-9 * max(diagonal.max(), equations.information)
     penalty = np.maximum(1 / variances[active], floor)
     rows = gram[active]
     root = cholesky(rows[:, active] + np.diag(penalty), lower=True, check_finite=False)

@@ -1,7 +1,9 @@
-"""Fits the additive trend, cross-fitted from one Gram matrix for each fold."""
+"""Fits the trend, cross-fitted from one Gram matrix for each fold."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -12,16 +14,27 @@ from hterf._scoring.trend import Trend
 from hterf._statistics import sparse_ridge
 from hterf._statistics.basis import Basis, bases_of
 from hterf._statistics.problem import NEGLIGIBLE, Fit, Problem
-from hterf._statistics.sparse_ridge import Equations, Groups
+from hterf._statistics.sparse_ridge import Equations, Groups, Solution
+from hterf._statistics.terms import Additive, Products
 from hterf._training.grow import Nursery
 from hterf._training.sampling import assign_folds
 
 N_FOLDS = 5
 MOST_FEATURES = 400  # beyond this, columns are screened
-ROWS_PER_CHUNK = 2048
+MOST_SEGMENTS = 12
+FAVOUR = 5.0  # in screening, as much as a z of 2.4
+CELLS_PER_CHUNK = 1 << 17
 ROWS_PER_TASK = 1 << 17
 ROUNDS, FOLD_ROUNDS = 6, 2
-K = dict(seg=1.2, most=12)
+PRODUCT_Z = 2.0
+
+Terms = TypeVar("Terms", Additive, Products)
+
+
+class FittedTrend(NamedTuple):
+    fit: Fit
+    columns: set[int]  # those that very probably have a curve
+    evidence: float  # the log of the Bayes factor of the curves against a constant
 
 
 class TrendFitter:
@@ -29,130 +42,155 @@ class TrendFitter:
 
     def __init__(self, nursery: Nursery) -> None:
         sample = nursery.sample
-        self.X, self.n_jobs = sample.X, nursery.n_jobs
-        n_segments = int(np.clip(round(K["seg"] * len(sample.X) ** 0.25), 3, K["most"]))
+        self.X, self.cluster, self.n_jobs = sample.X, sample.cluster, nursery.n_jobs
+        n_segments = int(np.clip(round(1.1 * len(sample.X) ** 0.25), 3, MOST_SEGMENTS))
         self.bases = bases_of(nursery.columns, n_segments)
         n_folds = min(N_FOLDS, nursery.units.count)
         folds = assign_folds(sample, n_folds, nursery.next_seed())
         self.folds = [np.flatnonzero(folds == fold) for fold in range(n_folds)]
 
-    def fit(self, problem: Problem) -> Fit:
-        constant = problem.best_constant()
-        problem = problem.less(constant)
-        if not self.bases or problem.loss < NEGLIGIBLE:
-            return constant
-        design = _Design.of(self._screened(problem))
-        groups = design.groups(self.X, problem)
-        if not len(groups.roughness):
-            return constant
-        moments = self._moments(design, problem)
-        total = sum(moments)
-        full = sparse_ridge.solve(_equations(total, len(self.X)), groups, ROUNDS, None)
-        held_out = np.empty(len(self.X))
-        for rows, own in zip(self.folds, moments):
-            equations = _equations(total - own, len(self.X) - len(rows))
-            solution = sparse_ridge.solve(equations, groups, FOLD_ROUNDS, full)
-            model = design.model(solution.coefficients, total - own)
-            held_out[rows] = model.constant + model.trend.predict(self.X[rows], self.n_jobs)[:, 0]
-        return constant + Fit(design.model(full.coefficients, total), held_out)
+    def fit(self, problem: Problem, favoured: Set[int] = frozenset()) -> FittedTrend:
+        """The `favoured` columns learn their chance of having a curve apart from the rest."""
+        curves = self.curves(problem, favoured)
+        if curves is None:
+            return FittedTrend(problem.best_constant(), set(), -np.inf)
+        return self.completed(problem, curves)
 
-    def _screened(self, problem: Problem) -> list[Basis]:
+    def curves(
+        self, problem: Problem, favoured: Set[int] = frozenset()
+    ) -> "Solved[Additive] | None":
+        """The additive trend of all the rows, or None if there is nothing to fit."""
+        remaining = problem.less(problem.best_constant())
+        if not self.bases or remaining.loss < NEGLIGIBLE:
+            return None
+        bases = self._screened(remaining, favoured)
+        return self._solve(Additive(bases), problem, [basis.column in favoured for basis in bases])
+
+    def completed(self, problem: Problem, curves: "Solved[Additive]") -> FittedTrend:
+        """Cross-fit the curves, and add the products of the strongest if they beat chance."""
+        fit, bases = curves.cross_fitted(), curves.terms.bases
+        columns = {basis.column for basis, used in zip(bases, curves.whole.used) if used > 0.8}
+        products, remaining = curves.terms.products(curves.whole.coefficients), problem.less(fit)
+        if products.pairs and remaining.loss > NEGLIGIBLE:
+            favoured = [pair <= columns for pair in products.column_pairs]
+            step = remaining.step(self._solve(products, remaining, favoured).cross_fitted())
+            if step.z > PRODUCT_Z:
+                fit += step.forward()
+        return FittedTrend(fit, columns, curves.whole.evidence)
+
+    def _solve(self, terms: Terms, problem: Problem, favoured: list[bool]) -> "Solved[Terms]":
+        groups = self._groups(terms, problem.less(problem.best_constant()), favoured)
+        moments = self._moments(terms, problem)
+        whole = sparse_ridge.solve(_equations(sum(moments), len(self.X)), groups, ROUNDS, None)
+        return Solved(self, terms, groups, moments, whole)
+
+    def _screened(self, problem: Problem, favoured: Set[int]) -> list[Basis]:
         """The columns that say most on their own, up to MOST_FEATURES raw features."""
         widths = np.array([basis.width for basis in self.bases])
         if widths.sum() <= MOST_FEATURES:
             return self.bases
-        noise = problem.variance_of_sum(problem.pull)
+        noise = problem.variance_of_sum(problem.pull) + NEGLIGIBLE
 
         def strength(basis: Basis) -> float:
-            raw = sum(
-                features @ problem.pull[rows]
-                for rows, features in _chunks([basis], self.X, np.arange(len(self.X)), 8)
-            )
+            chunks = self._chunks(Additive([basis]), np.arange(len(self.X)))
+            raw = sum(features[:-2] @ problem.pull[rows] for rows, features in chunks)
             squares = np.cumsum((raw @ basis.components[0]) ** 2 / noise - 1)
-            return float(np.max(squares / np.sqrt(np.arange(1, len(squares) + 1)), initial=-1))
+            excess = float(np.max(squares / np.sqrt(np.arange(1, len(squares) + 1))))
+            return excess + FAVOUR * (basis.column in favoured)
 
         order = np.argsort([-strength(basis) for basis in self.bases], kind="stable")
         return [self.bases[i] for i in np.sort(order[np.cumsum(widths[order]) <= MOST_FEATURES])]
 
-    def _moments(self, design: "_Design", problem: Problem) -> list[np.ndarray]:
+    def _groups(self, terms: Terms, problem: Problem, favoured: list[bool]) -> Groups:
+        """Weights, unequal noise and clusters all make a score noisier than its Gram matrix says.
+
+        Clusters do so as far as the term is constant within them (Moulton's factor).
+        """
+        sizes = np.array([len(group) for group in terms.roughness])
+        plain = max(problem.loss, NEGLIGIBLE) * problem.precision.sum()
+        inflation = np.full(len(sizes), max(problem.pull @ problem.pull / plain, 1e-6))
+        if self.cluster is not None:
+            excess = np.maximum(problem.variance_of_sum(problem.pull) / plain - inflation, 0)
+            inflation += excess * terms.between(self._share_between)
+        roughness = np.concatenate(terms.roughness)
+        return Groups(
+            np.cumsum(sizes) - sizes, roughness, np.repeat(inflation, sizes), np.array(favoured)
+        )
+
+    @cached_property
+    def _share_between(self) -> dict[int, float]:
+        """For each column, the share of its first component's variance between clusters."""
+        assert self.cluster is not None
+        shares, sizes = {}, np.bincount(self.cluster)
+        for basis in self.bases:
+            line = Trend.of([(basis.column, basis.curve(basis.components[0][:, 0]))])
+            x = line.predict(self.X, self.n_jobs)[:, 0]
+            between = np.bincount(self.cluster, x) ** 2 / sizes
+            shares[basis.column] = between.sum() / (x @ x + NEGLIGIBLE)
+        return shares
+
+    def _moments(self, terms: Terms, problem: Problem) -> list[np.ndarray]:
         """For each fold, the weighted products of (factor x components, factor, outcome)."""
-        root = np.sqrt(problem.weight)
+        root, transform = np.sqrt(problem.weight), block_diag(terms.transform, np.eye(2))
 
         def products(rows: np.ndarray) -> np.ndarray:
-            total = np.zeros((len(design.transform), len(design.transform)))
-            for chunk, features in _chunks(design.bases, self.X, rows, 1, extra=2):
+            total = np.zeros((len(transform), len(transform)))
+            for chunk, features in self._chunks(terms, rows):
                 features[-2] = 1
                 features[:-1] *= root[chunk] * problem.factor[chunk]
                 features[-1] = root[chunk] * problem.outcome[chunk]
                 total += features @ features.T
-            return total
+            return transform.T @ total @ transform
 
         n_tasks = -(-len(self.folds[0]) // ROWS_PER_TASK)
         tasks = [rows for fold in self.folds for rows in np.array_split(fold, n_tasks)]
-        raw = list(map_threads(products, tasks, self.n_jobs))
-        return [
-            design.transform.T @ sum(raw[first : first + n_tasks]) @ design.transform
-            for first in range(0, len(raw), n_tasks)
-        ]
+        sums = list(map_threads(products, tasks, self.n_jobs))
+        return [np.sum(sums[i : i + n_tasks], axis=0) for i in range(0, len(sums), n_tasks)]
+
+    def _chunks(self, terms: Terms, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Runs of rows, with their (raw features + 2, rows) array."""
+        width = len(terms.transform) + 2
+        step = max(2048, CELLS_PER_CHUNK // width)
+        for begin in range(0, len(rows), step):
+            chunk = rows[begin : begin + step]
+            features = np.empty((width, len(chunk)))
+            terms.fill(self.X, chunk, features[:-2])
+            yield chunk, features
 
 
 @dataclass(frozen=True, eq=False)
-class _Design:
-    bases: list[Basis]
-    transform: np.ndarray  # from raw features to components; the last two pass through
+class Solved(Generic[Terms]):
+    """Terms fitted to all the rows, with what is needed to fit them without each fold."""
 
-    @classmethod
-    def of(cls, bases: list[Basis]) -> "_Design":
-        bases = [basis for basis in bases if len(basis.components[1])]
-        return cls(bases, block_diag(*(basis.components[0] for basis in bases), np.eye(2)))
+    fitter: TrendFitter
+    terms: Terms
+    groups: Groups
+    moments: list[np.ndarray]
+    whole: Solution
 
-    def groups(self, X: np.ndarray, problem: Problem) -> Groups:
-        """Weights, unequal noise and clusters all make a score noisier than its Gram matrix says.
+    @cached_property
+    def model(self) -> Ensemble:
+        return self._model(self.whole, np.sum(self.moments, axis=0))
 
-        Clusters do so as far as the column is constant within them (Moulton's factor).
-        """
-        sizes = np.array([len(basis.components[1]) for basis in self.bases], np.intp)
-        plain = problem.loss * problem.precision.sum()
-        inflation = np.full(len(sizes), max(problem.pull @ problem.pull / plain, 1e-6))
-        if problem.cluster is not None:
-            excess = np.maximum(problem.variance_of_sum(problem.pull) / plain - inflation, 0)
-            inflation += excess * [_between(basis, X, problem.cluster) for basis in self.bases]
-        roughness = np.concatenate([np.empty(0), *(basis.components[1] for basis in self.bases)])
-        return Groups(np.cumsum(sizes) - sizes, roughness, np.repeat(inflation, sizes))
+    def cross_fitted(self) -> Fit:
+        X, total = self.fitter.X, np.sum(self.moments, axis=0)
+        held_out = np.empty(len(X))
+        for rows, own in zip(self.fitter.folds, self.moments):
+            equations = _equations(total - own, len(X) - len(rows))
+            solution = sparse_ridge.solve(equations, self.groups, FOLD_ROUNDS, self.whole)
+            held_out[rows] = self.values(self._model(solution, total - own), X[rows])
+        return Fit.of(self.model, held_out)
 
-    def model(self, coefficients: np.ndarray, moments: np.ndarray) -> Ensemble:
-        raw = self.transform[:-2, :-2] @ coefficients
-        parts = np.split(raw, np.cumsum([basis.width for basis in self.bases])[:-1])
-        curves = [
-            (basis.column, basis.curve(part)) for basis, part in zip(self.bases, parts) if part.any()
-        ]
-        constant = (moments[-2, -1] - moments[-2, :-2] @ coefficients) / moments[-2, -2]
-        return Ensemble(float(constant), Trend.of(curves))
+    def values(self, model: Ensemble, X: np.ndarray) -> np.ndarray:
+        return model.constant + model.trend.predict(X, self.fitter.n_jobs)[:, 0]
 
-
-def _chunks(
-    bases: list[Basis], X: np.ndarray, rows: np.ndarray, length: int, extra: int = 0
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Runs of rows with their (raw features + extra, rows) array."""
-    ends = np.cumsum([basis.width for basis in bases])
-    columns = np.array([basis.column for basis in bases])
-    for begin in range(0, len(rows), ROWS_PER_CHUNK * length):
-        chunk = rows[begin : begin + ROWS_PER_CHUNK * length]
-        features = np.empty((ends[-1] + extra, len(chunk)))
-        for basis, end, x in zip(bases, ends, X[chunk, columns[:, None]]):
-            basis.features(x, features[end - basis.width : end])
-        yield chunk, features
+    def _model(self, solution: Solution, moments: np.ndarray) -> Ensemble:
+        trend, offset = self.terms.trend(solution.coefficients)
+        constant = (moments[-2, -1] - moments[-2, :-2] @ solution.coefficients) / moments[-2, -2]
+        return Ensemble(float(constant + offset), trend)
 
 
 def _equations(moments: np.ndarray, n_rows: int) -> Equations:
     centred = moments - np.outer(moments[-2], moments[-2]) / moments[-2, -2]
     squares = max(centred[-1, -1], NEGLIGIBLE * n_rows)
-    return Equations(centred[:-2, :-2], centred[:-2, -1], squares, n_rows)
-
-
-def _between(basis: Basis, X: np.ndarray, cluster: np.ndarray) -> float:
-    """The share of the variance of a column's first component that lies between clusters."""
-    curve = basis.curve(basis.components[0][:, 0])
-    x = Trend.of([(basis.column, curve)]).predict(X, 1)[:, 0]
-    x -= x.mean()
-    return float((np.bincount(cluster, x) ** 2 / np.bincount(cluster)).sum() / (x @ x + NEGLIGIBLE))
+    return Equations(centred[:-2, :-2], centred[:-2, -1], squares, n_rows, moments[-2, -2])

@@ -59,7 +59,7 @@ class Grown:
     """A forest whose values are each tree's own estimates, and what is known of its training."""
 
     forest: Forest
-    gain: np.ndarray  # (nodes,) the criterion at each split
+    z_squared: np.ndarray  # (nodes,) each split's gain, over that of one cut through noise
     in_bag: np.ndarray  # (trees, ceil(rows / 8)) little-endian bits
     seed: int  # with `draw_roles`, gives each tree's rows again
 
@@ -101,9 +101,7 @@ class Progress(tqdm):
 class Nursery:
     """Grows all the forests of one fit. They share sorted columns, a seed and a progress bar."""
 
-    def __init__(
-        self, sample: Sample, seed: int, n_jobs: int | None, progress: tqdm
-    ) -> None:
+    def __init__(self, sample: Sample, seed: int, n_jobs: int | None, progress: tqdm) -> None:
         self.sample, self.n_jobs, self.progress = sample, n_jobs, progress
         self.units = Units.of(sample.treated, sample.cluster)
         self._seeds = np.random.default_rng(seed)
@@ -135,7 +133,7 @@ class Nursery:
             cancelled[0] = 1  # the kernels poll it, so that an interrupted fit stops at once
         return Grown(
             Forest.join([batch.forest for batch in batches]),
-            np.concatenate([batch.gain for batch in batches]),
+            np.concatenate([batch.z_squared for batch in batches]),
             np.concatenate([batch.in_bag for batch in batches]),
             seed,
         )
@@ -197,6 +195,6 @@ def _grow_batch(
     usable = (keys[:, 1:] < chance * 2.0**32).view(np.uint8)
     roles = draw_roles(units, plan.subsampling, seed, trees)
     nodes = grower.grow(roles, usable, keys[:, 0].astype(np.uint64))
-    gain, sums = nodes.pop("gain"), nodes.pop("statistics")
+    z_squared, sums = nodes.pop("z_squared"), nodes.pop("statistics")
     forest = Forest(**nodes, value=target.solve(nodes["jump"], sums))
-    return Grown(forest, gain, np.packbits(roles, axis=1, bitorder="little"), seed)
+    return Grown(forest, z_squared, np.packbits(roles, axis=1, bitorder="little"), seed)

@@ -1,6 +1,6 @@
 """Subsamples, honest halves and folds. All of them draw whole clusters, within arms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -41,11 +41,12 @@ class Units:
         return self.edges[-1]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Subsampling:
     fraction: float  # of the units, for each tree
     honest_fraction: float | None  # of those, to split on; None: all split and all estimate
     bag_size: int = 1  # above 1, this many trees in a row draw from the same half of the units
+    tilt: np.ndarray | None = None  # (units,) relative chances of being drawn
 
     def sizes(self, n_units: int) -> tuple[int, int]:
         """How many of a stratum's units a tree draws, and how many of them it splits on."""
@@ -55,6 +56,23 @@ class Subsampling:
         if self.honest_fraction is None:
             return drawn, drawn
         return drawn, max(1, min(round(self.honest_fraction * drawn), drawn - 1))
+
+
+def by_weight(
+    plan: Subsampling, units: Units, weight: np.ndarray
+) -> tuple[Subsampling, np.ndarray]:
+    """Draw units in proportion to their weight, and return the weights that are left to apply.
+
+    A tree that is not honest sets its heavy rows apart in small leaves, which undoes their
+    weight. Drawing by weight cannot be undone. No unit is drawn over nine times in ten.
+    """
+    if (weight == 1).all() or plan.fraction >= 0.9:
+        return plan, weight
+    tilt = np.maximum(np.bincount(units.of_row, weight) / np.bincount(units.of_row), 0.01)
+    for _ in range(20):
+        tilt = np.minimum(tilt, 0.9 / plan.fraction * tilt.mean())
+    tilt = (tilt / tilt.mean()).astype(np.float32).astype(float)  # rounding changes no draw
+    return replace(plan, tilt=tilt), weight / tilt[units.of_row]
 
 
 def random_keys(seed: list[int], streams: range, length: int) -> np.ndarray:
@@ -67,6 +85,8 @@ def random_keys(seed: list[int], streams: range, length: int) -> np.ndarray:
 def draw_roles(units: Units, plan: Subsampling, seed: int, trees: range) -> np.ndarray:
     """(trees, rows) uint8 bits of `Role`. A tree takes the units with its smallest keys."""
     keys = random_keys([seed, 0], trees, units.count)
+    if plan.tilt is not None:
+        keys = (keys * (plan.tilt.min() / plan.tilt)).astype(np.uint32)
     if plan.bag_size > 1:
         bag_of_tree = np.array(trees) // plan.bag_size
         bags = range(int(bag_of_tree[0]), int(bag_of_tree[-1]) + 1)

@@ -1,22 +1,39 @@
 """The three kinds of forest: what each splits on, and how its nodes' sums become estimates."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from hterf._nodes import nearest_usable
 from hterf._splitter import Criterion
 from hterf._training.grow import Target
 
+# Variances are held in y's units, so their squares must stay within floating point.
+SMALLEST_SPAN, LARGEST_SPAN = 1e-100, 1e100
 
-def standardise(y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, float, float]:
-    """(z, centre, scale) with y = centre + scale z. A constant y has z = 0 and scale 0."""
-    shifted = y - y[0]  # exact for a constant, and for a large common offset
-    span = float(np.abs(shifted).max())
-    if span == 0:
-        return shifted, float(y[0]), 0.0
-    z = shifted / span
-    mean = np.average(z, weights=weight)
-    deviation = np.sqrt(np.average((z - mean) ** 2, weights=weight))
-    return (z - mean) / deviation, float(y[0] + span * mean), float(span * deviation)
+
+class Scale(NamedTuple):
+    """y = centre + unit z, where z has mean 0 and variance 1. A constant y has unit 0."""
+
+    centre: float
+    unit: float
+
+    @classmethod
+    def of(cls, y: np.ndarray, weight: np.ndarray) -> "Scale":
+        span = float(y.max()) - float(y.min())
+        if span == 0:
+            return cls(float(y[0]), 0.0)
+        if not SMALLEST_SPAN < span < LARGEST_SPAN:
+            raise ValueError(
+                f"y spans {span:.3g}, outside {SMALLEST_SPAN:g} to {LARGEST_SPAN:g}. Rescale it."
+            )
+        shifted = y - y[0]  # exact under a large common offset
+        mean = np.average(shifted, weights=weight)
+        deviation = np.sqrt(np.average((shifted - mean) ** 2, weights=weight))
+        return cls(float(y[0] + mean), float(deviation))
+
+    def standardise(self, y: np.ndarray) -> np.ndarray:
+        return (y - self.centre) / (self.unit or np.inf)
 
 
 def mean_target(outcome: np.ndarray, weight: np.ndarray) -> Target:
