@@ -1,0 +1,30 @@
+"""The README's first command works with the required dependencies alone."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+QUICK_START = Path(__file__).parent.parent / "examples" / "quick_start.py"
+# This finder hides the optional packages, as if they were not installed.
+RUN_WITHOUT_EXTRAS = """
+import runpy, sys
+
+class Absent:
+    def find_spec(self, name, path, target=None):
+        if name in {"dask", "matplotlib", "onnx", "pandas", "polars", "pyarrow"}:
+            raise ModuleNotFoundError(name, name=name)
+
+sys.meta_path.insert(0, Absent())
+runpy.run_path(sys.argv[1])
+"""
+
+
+def test_quick_start_prints_effects_and_importances():
+    command = [sys.executable, "-c", RUN_WITHOUT_EXTRAS, QUICK_START]
+    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    effects = re.findall(r"^ +(\S+) +(\S+) +\S+ to \S+$", output, re.MULTILINE)
+    importances = [float(value) for value in re.findall(r"x\d +(\S+)", output)]
+    assert len(effects) == len(importances) == 5
+    assert all(abs(float(true) - float(estimate)) < 1 for true, estimate in effects)
+    assert sum(importances[:2]) > 0.8
