@@ -64,7 +64,7 @@ ctypedef struct Search:
     # Per level in the node.
     Sums* level_sums
     Tally* level_tallies
-    uint64_t* level_keys
+    int64_t* level_keys
     uint32_t* level_order
     uint32_t* best_level_order
     Py_ssize_t n_best_levels

@@ -11,7 +11,7 @@ of cuts are first bounded, and those that cannot beat the best so far are never 
 """
 
 from libc.math cimport sqrt
-from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdint cimport INT64_MAX, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport qsort
 from libc.string cimport memcpy, memset
 
@@ -48,7 +48,7 @@ choose_instruction_set()
 cdef enum:
     # In a smaller node most blocks survive their bound, and scoring them all is quicker.
     LEAST_ROWS_TO_BOUND = 128  # at most QUEUE
-    MOST_LEVELS_TO_INSERT = 48
+    MOST_LEVELS_TO_COUNT = 512  # up to here, counting smaller keys is quicker than sorting
 
 # Empty tags that select the criterion at compile time.
 ctypedef struct Variance:
@@ -183,7 +183,9 @@ cdef inline void queue_cuts(
         hterf_score_dispatched(search)
 
 
-cdef inline void outline_blocks(Search* search, const Sweep* sweep) noexcept nogil:
+cdef inline void outline_blocks(
+    Search* search, const Sweep* sweep, Py_ssize_t n_blocks
+) noexcept nogil:
     """Record the running sums before each block, and their range within it."""
     cdef Sums zero = Sums(0, 0, 0, 0)
     cdef Lanes start = lanes_load(&zero), running, low, high
@@ -193,7 +195,7 @@ cdef inline void outline_blocks(Search* search, const Sweep* sweep) noexcept nog
     cdef Sums* lows = search.lows
     cdef Sums* highs = search.highs
     cdef Py_ssize_t block, i
-    for block in range((sweep.column.n_present + BLOCK - 1) // BLOCK):
+    for block in range(n_blocks):
         running = lanes_load(&sums[ids[0]])
         low = high = running
         for i in range(1, BLOCK):
@@ -257,12 +259,12 @@ cdef inline Tally count_block(const Sweep* sweep, Py_ssize_t block) noexcept nog
 
 
 cdef inline void queue_blocks(
-    Search* search, const Sweep* sweep, Sums base, Tally left, Tally right
+    Search* search, const Sweep* sweep, Py_ssize_t end, Sums base, Tally left, Tally right
 ) noexcept nogil:
     """Queue the blocks that may hold a better cut. The children start with these rows."""
     cdef const Column* column = &sweep.column
-    cdef Py_ssize_t block, begin, n_blocks = (column.n_present + BLOCK - 1) // BLOCK
-    cdef Py_ssize_t first = 0, last = n_blocks
+    cdef Py_ssize_t block, begin, n_blocks = (end + BLOCK - 1) // BLOCK
+    cdef Py_ssize_t first = 0, last = (column.n_present + BLOCK - 1) // BLOCK
     cdef Tally* tallies = search.start_tallies
     if search.criterion == VARIANCE:
         bound_blocks(<Variance*>NULL, search, (n_blocks + 7) & ~7, base)
@@ -289,16 +291,31 @@ cdef inline void queue_blocks(
         ):
             continue
         queue_cuts(
-            search, sweep, begin, min(begin + BLOCK, column.n_present),
+            search, sweep, begin, min(begin + BLOCK, end),
             lanes_add(lanes_load(&base), lanes_load(&search.starts[block])),
             search.least if first <= block < last else tallies[block],
         )
 
 
+cdef inline Py_ssize_t last_cut(const Search* search, const Column* column) noexcept nogil:
+    """No later cut is legal: it would part equal values, or leave too few rows on the right."""
+    cdef Py_ssize_t last = column.n_rows - 2, low = 0, count = column.n_rows - 1, half
+    if not column.categorical:
+        last = column.n_rows - 1 - (search.least >> 32) - <uint32_t>search.least
+    if column.ranks != NULL:
+        while count > 1:
+            half = count // 2
+            low += half * (column.ranks[low + half] != column.ranks[column.n_rows - 1])
+            count -= half
+        last = min(last, low)
+    return min(last, column.n_present - 1)
+
+
 cdef inline void sweep_items(Search* search, Sweep* sweep) noexcept nogil:
     """Try every legal cut with the missing rows on the right, then on the left."""
     cdef const Column* column = &sweep.column
-    cdef bint bounded = column.n_present >= LEAST_ROWS_TO_BOUND
+    cdef Py_ssize_t end = last_cut(search, column) + 1
+    cdef bint bounded = end >= LEAST_ROWS_TO_BOUND
     cdef Sums base = Sums(0, 0, 0, 0)
     cdef Lanes missing = lanes_load(&base)
     cdef Tally missing_tally = 0, left
@@ -308,7 +325,7 @@ cdef inline void sweep_items(Search* search, Sweep* sweep) noexcept nogil:
         missing = lanes_add(missing, lanes_load(&sweep.sums[column.ids[i]]))
         missing_tally += sweep.tallies[column.ids[i]]
     if bounded:
-        outline_blocks(search, sweep)
+        outline_blocks(search, sweep, (end + BLOCK - 1) // BLOCK)
 
     for side in range(2 if missing_tally else 1):
         sweep.place = <uint64_t>column.index << 32 | <uint64_t>side << 31
@@ -316,9 +333,9 @@ cdef inline void sweep_items(Search* search, Sweep* sweep) noexcept nogil:
         if side:
             lanes_store(&base, missing)
         if bounded:
-            queue_blocks(search, sweep, base, left, missing_tally - left)
+            queue_blocks(search, sweep, end, base, left, missing_tally - left)
         else:
-            queue_cuts(search, sweep, 0, column.n_present, lanes_load(&base), left)
+            queue_cuts(search, sweep, 0, end, lanes_load(&base), left)
     if bounded:  # the sooner the best is known, the more blocks are skipped
         hterf_score_dispatched(search)
 
@@ -354,22 +371,25 @@ cdef inline Py_ssize_t sum_levels(Search* search) noexcept nogil:
 
 
 cdef int compare_keys(const void* x, const void* y) noexcept nogil:
-    cdef uint64_t a = (<const uint64_t*>x)[0], b = (<const uint64_t*>y)[0]
+    cdef int64_t a = (<const int64_t*>x)[0], b = (<const int64_t*>y)[0]
     return (a > b) - (a < b)
 
 
-cdef inline void sort_keys(uint64_t* keys, Py_ssize_t count) noexcept nogil:
-    cdef Py_ssize_t i, j
-    cdef uint64_t key
-    if count > MOST_LEVELS_TO_INSERT:
-        qsort(keys, count, sizeof(uint64_t), compare_keys)
+cdef inline void sort_levels(int64_t* keys, Py_ssize_t count, uint32_t* order) noexcept nogil:
+    """The levels in order of their keys, which are distinct and end in the level's number."""
+    cdef Py_ssize_t i, j, place
+    if count > MOST_LEVELS_TO_COUNT:
+        qsort(keys, count, sizeof(int64_t), compare_keys)
+        for i in range(count):
+            order[i] = <uint32_t>keys[i]
         return
-    for i in range(1, count):
-        key, j = keys[i], i
-        while j and keys[j - 1] > key:
-            keys[j] = keys[j - 1]
-            j -= 1
-        keys[j] = key
+    for i in range(count, count + 8):  # whole vectors of 8
+        keys[i] = INT64_MAX
+    for i in range(count):
+        place = 0
+        for j in range((count + 7) & ~7):
+            place += keys[j] < keys[i]
+        order[place] = i
 
 
 cdef inline bint order_levels(Search* search, Sweep* sweep) noexcept nogil:
@@ -398,15 +418,13 @@ cdef inline bint order_levels(Search* search, Sweep* sweep) noexcept nogil:
             orientation = 1 if effect < 0 else -1
         key = <float>(effect * orientation + 0.0)
         memcpy(&bits, &key, sizeof(float))
-        bits = ~bits if bits >> 31 else bits | (<uint32_t>1 << 31)
-        search.level_keys[level] = <uint64_t>bits << 32 | level
+        bits ^= (bits >> 31) * <uint32_t>0x7FFFFFFF  # now they order as signed integers
+        search.level_keys[level] = <int64_t>(<uint64_t>bits << 32 | level)
 
     search.handicap = search.chance_gain * (n_levels - 2 + sqrt(2.0 * (n_levels - 2)))
     if n_levels > 2 and between * node_size(search) - search.handicap <= search.best.gain:
         return False
-    sort_keys(search.level_keys, n_levels)
-    for level in range(n_levels):
-        search.level_order[level] = <uint32_t>search.level_keys[level]
+    sort_levels(search.level_keys, n_levels, search.level_order)
     sweep.sums, sweep.tallies = search.level_sums, search.level_tallies
     sweep.column.ids, sweep.column.ranks = search.level_order, NULL
     sweep.column.n_rows = sweep.column.n_present = n_levels

@@ -27,7 +27,15 @@ ctypedef struct Routing:
     int32_t* leaves
 
 
-cdef inline void walk_down(Routing job, bint coded) noexcept nogil:
+cdef inline void step_half(
+    const Routing* job, const Walk* walks, Py_ssize_t* nodes, Coding coding
+) noexcept nogil:
+    cdef Py_ssize_t k
+    for k in range(ABREAST // 2):
+        nodes[k] = step(&job.nodes, &job.cells, walks[k].row_start, nodes[k], coding)
+
+
+cdef inline void walk_down(Routing job, Coding coding) noexcept nogil:
     # Nothing branches on the data, and the walks abreast are independent, so their loads overlap.
     cdef Py_ssize_t i, k, _, first, moving
     cdef Py_ssize_t nodes[ABREAST]
@@ -39,11 +47,9 @@ cdef inline void walk_down(Routing job, bint coded) noexcept nogil:
         while first < job.count:
             for k in range(ABREAST):
                 nodes[k] = walks[first + k].node
-            for _ in range(STRIDE):
-                for k in range(ABREAST):
-                    nodes[k] = step(
-                        &job.nodes, &job.cells, walks[first + k].row_start, nodes[k], coded
-                    )
+            for _ in range(STRIDE):  # in halves, which are short enough for compilers to unroll
+                step_half(&job, walks + first, nodes, coding)
+                step_half(&job, walks + first + ABREAST // 2, &nodes[ABREAST // 2], coding)
             for k in range(ABREAST):
                 job.leaves[walks[first + k].slot] = nodes[k]
                 walks[moving] = Walk(walks[first + k].row_start, nodes[k], walks[first + k].slot)
@@ -53,10 +59,13 @@ cdef inline void walk_down(Routing job, bint coded) noexcept nogil:
 
 
 cdef void route_undispatched "hterf_route"(void* job) noexcept nogil:
-    if (<Routing*>job).cells.codes:
-        walk_down((<Routing*>job)[0], True)
+    cdef Routing* routing = <Routing*>job
+    if routing.cells.coding == PLAIN:
+        walk_down(routing[0], PLAIN)
+    elif routing.cells.coding == NARROW:
+        walk_down(routing[0], NARROW)
     else:
-        walk_down((<Routing*>job)[0], False)
+        walk_down(routing[0], WIDE)
 
 
 cdef void route(
@@ -137,7 +146,7 @@ cdef class Router:
         cdef bint skipping = in_bag is not None
         if begin >= end:
             return
-        cdef Cells cells = cells_of(X, codes)
+        cdef Cells cells = cells_of(X, codes, begin, end)
         with nogil:
             while begin < end:
                 stop, tree = min(begin + TILE, end), 0
@@ -173,7 +182,7 @@ cdef class Router:
         if not result.size:
             return result
         cdef int32_t[::1] leaves = result.reshape(-1)
-        cdef Cells cells = cells_of(X, codes)
+        cdef Cells cells = cells_of(X, codes, 0, n_rows)
         with nogil:
             for tile in range((n_rows + TILE - 1) // TILE):
                 for tree in range(n_trees):

@@ -1,7 +1,7 @@
 """Grows trees on their splitting rows, and fills them with their estimation rows."""
 
 from libc.math cimport INFINITY, ceil
-from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memset
 
@@ -147,7 +147,7 @@ cdef class Grower:
         search.bounds = <double*>self.allocate(n_ids // BLOCK, sizeof(double))
         search.level_sums = <Sums*>self.allocate(n_levels, sizeof(Sums))
         search.level_tallies = <Tally*>self.allocate(n_levels, sizeof(Tally))
-        search.level_keys = <uint64_t*>self.allocate(n_levels, sizeof(uint64_t))
+        search.level_keys = <int64_t*>self.allocate(n_levels, sizeof(int64_t))
         search.level_order = <uint32_t*>self.allocate(n_levels, sizeof(uint32_t))
         search.best_level_order = <uint32_t*>self.allocate(n_levels, sizeof(uint32_t))
         self.level_goes_right = <uint8_t*>self.allocate(n_levels, 1)
@@ -475,7 +475,7 @@ cdef class Grower:
         cdef Nodes nodes = Nodes(
             &self.feature[0], &self.threshold[0], &self.jump[0], &self.set_start[0], self.sets
         )
-        cdef Cells cells = cells_of(self.X, self.codes)
+        cdef Cells cells = cells_of(self.X, self.codes, 0, self.X.shape[0])
         memset(&self.filled[root, 0], 0, (self.n_nodes - root) * width * sizeof(double))
         while row < self.X.shape[0] and not self.cancelled[0]:
             count = 0

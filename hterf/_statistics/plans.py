@@ -14,9 +14,9 @@ SURE_Z_SQUARED = 16  # a split that noise rarely gives
 LEAST_COLUMN_CHANCE = 0.15
 
 
-def leaf_size(n_rows: int, least: int) -> int:
+def leaf_size(n_rows: int, least: int, rate: float = 0.04) -> int:
     """Grows like sqrt(n), as in Theorem 4.1."""
-    return max(least, round(np.sqrt(n_rows) / 25))
+    return max(least, round(rate * np.sqrt(n_rows)))
 
 
 def subsample(n_rows: int, most: float) -> float:

@@ -2,28 +2,49 @@
 
 from dataclasses import replace
 
+import numpy as np
+
+from hterf._scoring.bags import bag_moments
 from hterf._scoring.model import Spread
 from hterf._statistics.boosting import grow_on
 from hterf._statistics.centering import Centering
 from hterf._statistics.effect import Effect
 from hterf._statistics.plans import leaf_size, subsample
+from hterf._statistics.problem import NEGLIGIBLE
 from hterf._training.grow import Nursery
 from hterf._training.sampling import Subsampling
 
 N_BAGS, BAG_SIZE = 20, 8
-LEAF = 5
+LEAST_LEAF = 12
+PROBES = 256
+# Calibrated on simulations, for 95% coverage on average: see docs/intervals.md.
+FLAT_STRETCH, RICH_STRETCH, HALFWAY_SIGNAL = 1.2, 10.0, 10.0
+GAP_SHARE = 0.4
 
 
 def fit_spread(nursery: Nursery, centering: Centering, effect: Effect) -> Spread:
+    """One more honest forest, unshrunken and in little bags, on what the effect leaves."""
     n_rows, unit = len(nursery.sample.y), centering.scale.unit
     remaining = centering.problem.less(effect.fit)
     plan = replace(
         effect.plan,
         n_trees=N_BAGS * BAG_SIZE,
         subsampling=Subsampling(subsample(n_rows, 0.5), 0.5, BAG_SIZE),
-        limits=replace(effect.plan.limits, min_leaf=leaf_size(n_rows, LEAF)),
+        limits=replace(effect.plan.limits, min_leaf=leaf_size(n_rows, LEAST_LEAF, 0.12)),
     )
     grown = grow_on(nursery, remaining, plan)
-    bags = grown.with_values(grown.forest.value[:, 0] * unit).averaged()
-    floor = remaining.variance_of_sum(remaining.pull) / remaining.precision.sum() ** 2
-    return Spread(floor * unit**2, bags, BAG_SIZE, ((effect.gap * unit).model(),))
+    bags = grown.with_values(grown.forest.value[:, 0]).averaged()
+
+    # The richer the effect beside that forest's noise, the more hides below its resolution.
+    probes = nursery.columns.cells.rows(np.linspace(0, n_rows - 1, PROBES).astype(np.intp))
+    _, variance = bag_moments(bags, range(plan.n_trees), BAG_SIZE, probes, nursery.n_jobs)
+    signal = np.cov(effect.fit.held_out, aweights=remaining.weight) / (variance.mean() + NEGLIGIBLE)
+    stretch = FLAT_STRETCH + (RICH_STRETCH - FLAT_STRETCH) * signal / (signal + HALFWAY_SIGNAL)
+
+    constant_variance = remaining.variance_of_sum(remaining.pull) / remaining.precision.sum() ** 2
+    return Spread(
+        float(constant_variance * unit**2),
+        bags.scaled(np.sqrt(stretch) * unit),
+        BAG_SIZE,
+        ((effect.gap * (GAP_SHARE * unit)).model(),),
+    )
