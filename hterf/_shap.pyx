@@ -16,7 +16,7 @@ formula. Every factor lies in (0, 1], so nothing overflows or cancels however de
 from libc.stdint cimport int32_t, uint16_t, uint32_t
 from libc.string cimport memcpy
 
-from hterf._traverse cimport Cells, Nodes, step
+from hterf._traverse cimport PLAIN, WIDE, Cells, Nodes, step
 
 import numpy as np
 
@@ -79,10 +79,10 @@ cdef inline void route_rows(Job* job, int32_t depth, Py_ssize_t width) noexcept 
     cdef Py_ssize_t row, start = job.nodes.feature[node] * (width - 1)
     if job.cells.codes:
         for row in range(width):
-            children[row] = step(&job.nodes, &job.cells, start + row, node, True)
+            children[row] = step(&job.nodes, &job.cells, start + row, node, WIDE)
     else:
         for row in range(width):
-            children[row] = step(&job.nodes, &job.cells, start + row, node, False)
+            children[row] = step(&job.nodes, &job.cells, start + row, node, PLAIN)
     memcpy(job.children + depth * width, children, width * sizeof(int32_t))
 
 
@@ -270,7 +270,7 @@ cdef class Explainer:
             &self.cover[0], &self.value[0], &self.roots[0], self.roots.shape[0],
             &points[0], &tilted[0], n_points,
             <Edge*>&path[0], <Change*>&changes[0], &latest[0], widest,
-            Cells(&tile_X[0], &tile_codes[0]),
+            Cells(&tile_X[0], &tile_codes[0], WIDE),
             &credit[0], &children[0], &follows[0], &product[0], &total[0],
         )
         if not coded:
