@@ -56,8 +56,8 @@ class Estimator(BaseEstimator):
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         with open_nursery(sample, seed, self.n_jobs, getattr(self, "verbose", False)) as nursery:
             fitted = self._fit(nursery)
-        vars(self).pop("feature_names_in_", None)
-        vars(self).update({"_sample": sample, "_seed": seed, "_cache": {}} | fitted)
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update({"_sample": sample, "_seed": seed, "_cache": {}} | fitted)
         self.n_features_in_ = sample.X.shape[1]
         if sample.schema.named:
             self.feature_names_in_ = np.array(sample.schema.names, dtype=object)

@@ -73,8 +73,8 @@ class Learner:
 
 def fit_learner(model: Any, name: str, sample: Sample, seed: int) -> Learner:
     """Fit a clone of `model`, the argument called `name`, to `sample.y`."""
-    if isinstance(model, type) or not hasattr(model, "fit"):
-        raise TypeError(f"{name} must be a scikit-learn estimator instance, not {model!r}.")
+    if isinstance(model, type) or not (hasattr(model, "fit") and hasattr(model, "predict")):
+        raise TypeError(f"{name} must be a scikit-learn predictor instance, not {model!r}.")
     if is_classifier(model) and not (sample.binary_outcome and hasattr(model, "predict_proba")):
         raise ValueError(
             f"{name} is a classifier, which needs a 0/1 target and predict_proba. Pass a regressor."

@@ -1,0 +1,117 @@
+"""What CausalForest promises beyond the other estimators."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import BaseEstimator
+from sklearn.linear_model import LinearRegression, LogisticRegression
+
+from hterf import GRF, HTERF, CausalForest
+from hterf.datasets import make_cubic, make_linear_baseline, make_sine, make_steps
+
+
+def fit(data, model=None, **parameters):
+    return (model or CausalForest(random_state=0, **parameters)).fit(data.X, data.y, data.treatment)
+
+
+def error(model, data):
+    return np.mean((model.predict(data.X) - data.effect) ** 2)
+
+
+def test_without_heterogeneity_most_fits_are_constant_and_say_so():
+    n_constant = 0
+    for seed in range(12):
+        data = make_steps(800, 6, confounded=True, heterogeneous=False, random_state=seed)
+        model = fit(data)
+        constant = np.ptp(model.predict(data.X)) == 0
+        assert model.heterogeneous_ != constant
+        assert not (constant and model.feature_importances_.any())
+        n_constant += constant
+    assert n_constant > 6
+
+
+@pytest.mark.parametrize("make", [make_sine, make_cubic, make_linear_baseline])
+def test_the_one_informative_column_takes_the_importance(make):
+    model = fit(make(random_state=0))
+    assert model.heterogeneous_
+    assert model.feature_importances_[0] >= 0.95
+
+
+def test_it_beats_the_published_methods_under_confounding():
+    fresh, errors = make_steps(1000, confounded=True, random_state=99), []
+    for seed in range(3):
+        data = make_steps(1600, confounded=True, random_state=seed)
+        models = CausalForest(random_state=0), HTERF(200, random_state=0), GRF(300, random_state=0)
+        errors.append([error(fit(data, model), fresh) for model in models])
+    ours, *others = np.mean(errors, axis=0)
+    assert ours < min(others)
+
+
+def test_200_rows_do_better_than_the_true_mean_effect():
+    fresh = make_steps(1000, 4, random_state=99)
+    errors = [error(fit(make_steps(200, 4, random_state=seed)), fresh) for seed in range(6)]
+    assert np.mean(errors) < 0.7 * fresh.effect.var()
+
+
+class Stranger(BaseEstimator):
+    """Predicts from column 1, and fails if it has seen a row's cluster, which is column 0."""
+
+    def fit(self, X, y):
+        self.clusters_ = X[:, 0]
+        return self
+
+    def predict(self, X):
+        assert not np.isin(X[:, 0], self.clusters_).any()
+        return 0.4 + 0.2 * X[:, 1]
+
+
+@pytest.mark.parametrize("cluster_size", [1, 5])
+@pytest.mark.parametrize("name", ["outcome", "propensity"])
+def test_given_models_are_cross_fitted_and_used(name, cluster_size):
+    data, cluster = make_steps(400, 2, random_state=0), np.arange(400) // cluster_size
+    X, given = np.column_stack([cluster, data.X]), Stranger()
+    model = CausalForest(20, random_state=0, **{f"{name}_model": given})
+    model.fit(X, data.y, data.treatment, groups=cluster if cluster_size > 1 else None)
+    assert_allclose(getattr(model._nuisance(), name), 0.4 + 0.2 * X[:, 1])
+    assert not hasattr(given, "clusters_")
+
+
+def test_linear_models_remove_linear_confounding():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 3))
+    treated = rng.random(2000) < 1 / (1 + np.exp(-X[:, 0]))
+    y = 3 * X[:, 0] + treated + rng.normal(size=2000)
+    model = CausalForest(
+        outcome_model=LinearRegression(), propensity_model=LogisticRegression(), random_state=0
+    )
+    assert model.fit(X, y, treated).predict(X).mean() == pytest.approx(1, abs=0.15)
+
+
+def test_predict_outcomes_finds_both_arms_under_confounding():
+    rng = np.random.default_rng(0)
+    X = rng.random((3000, 3))
+    treated = rng.random(3000) < 0.1 + 0.5 * X[:, 0]
+    truth = np.column_stack([10 + 2 * X[:, 1], 11 + 2 * X[:, 1] + 3 * X[:, 0]])
+    y = np.where(treated, truth[:, 1], truth[:, 0]) + 0.5 * rng.normal(size=3000)
+    model = CausalForest(random_state=0).fit(X, y, treated)
+    outcomes = model.predict_outcomes(X)
+    assert_allclose(np.diff(outcomes)[:, 0], model.predict(X))
+    assert np.sqrt(np.mean((outcomes - truth) ** 2, axis=0)).max() < 0.12
+
+
+def test_the_outcomes_of_a_binary_y_are_probabilities():
+    rng = np.random.default_rng(0)
+    X, treated = rng.random((1000, 2)), rng.random(1000) < 0.5
+    model = CausalForest(random_state=0).fit(X, X[:, 0] + 0.3 * treated > 0.6, treated)
+    outcomes = model.predict_outcomes(X)
+    assert_array_equal(outcomes, outcomes.clip(0, 1))
+    assert_allclose(np.diff(outcomes)[:, 0], model.predict(X), atol=1e-12)
+
+
+def test_max_samples_1_fits_but_has_no_out_of_bag_estimates():
+    data = make_steps(1000, 4, random_state=0)
+    model = fit(data, max_samples=1)
+    assert error(model, data) < 0.3 * data.effect.var()
+    assert np.isfinite(model.predict_interval(data.X)).all()
+    with pytest.raises(ValueError, match="lower max_samples"):
+        _ = model.oob_prediction_

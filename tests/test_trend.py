@@ -1,0 +1,64 @@
+"""The trend finds curves and products, and leaves noise alone."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from hterf._scoring.forest import Cells
+from hterf._scoring.trend import Curve, Trend
+from hterf._statistics.problem import Problem
+from hterf._statistics.trend import TrendFitter
+from hterf._training.grow import open_nursery
+from hterf._training.sample import regression_sample
+
+
+def fit(truth, *, n=2000, p=8, noise=0.5, effect=False):
+    """The fitted trend, its error on fresh rows, and its held-out error."""
+    rng = np.random.default_rng(0)
+    X, fresh = rng.uniform(-1, 1, (2, n, p))
+    factor = rng.choice([-0.5, 0.5], n) if effect else np.ones(n)
+    sample = regression_sample(X, factor * truth(X) + noise * rng.normal(size=n))
+    with open_nursery(sample, 0, 1) as nursery:
+        fitted = TrendFitter(nursery).fit(Problem(sample.y, factor, sample.weight, None))
+    error = fitted.fit.model().predict(Cells(fresh, None), 1) - truth(fresh)
+    return fitted, np.mean(error**2), np.mean((fitted.fit.held_out - truth(X)) ** 2)
+
+
+def curves(X):
+    return 1 + np.sin(3 * X[:, 2]) + 2 * X[:, 5] ** 2
+
+
+@pytest.mark.parametrize("options", [{}, {"effect": True, "noise": 0.25}, {"p": 150}], ids=str)
+def test_it_recovers_curves(options):
+    fitted, error, held_out_error = fit(curves, **options)
+    assert fitted.columns == {2, 5}
+    assert fitted.evidence > 0
+    assert max(error, held_out_error) < 0.015  # of a variance near 0.9
+
+
+def test_it_recovers_a_product():
+    fitted, error, _ = fit(lambda X: X[:, 0] + X[:, 1] + 2 * X[:, 0] * X[:, 1])
+    assert {0, 1} in [{a, b} for (a, _), (b, _) in fitted.fit.model().trend.products()]
+    assert error < 0.02  # 0.44 without the product
+
+
+def test_it_drops_noise():
+    fitted, error, held_out_error = fit(lambda X: np.zeros(len(X)), p=30, noise=1)
+    assert fitted.columns == set()
+    assert max(error, held_out_error) < 0.005  # least squares on 30 lines gives 0.015
+
+
+def test_scoring_interpolates_and_multiplies():
+    rng = np.random.default_rng(0)
+    X = np.where(rng.random((200, 2)) < 0.1, np.nan, 2 * rng.normal(size=(200, 2)))
+    X[:2] = [[np.inf], [-np.inf]]
+    a, b, c = (Curve(np.sort(rng.normal(size=k)), rng.normal(size=k), k) for k in (2, 5, 8))
+
+    def height(curve, x):
+        return np.where(np.isnan(x), curve.missing, np.interp(x, curve.knots, curve.heights))
+
+    trend = Trend.of([(0, a), (1, b), (0, a)], [((0, b), (1, c))]).scaled(3)
+    x, z = X.T
+    expected = 3 * (2 * height(a, x) + height(b, z) + height(b, x) * height(c, z))
+    assert_allclose(trend.predict(X, 1)[:, 0], expected)
+    assert_allclose(trend.predict(X, 1, by_column=True).sum(axis=1), expected)
