@@ -1,5 +1,6 @@
 """HTERF and GRF follow their papers."""
 
+import pickle
 import re
 
 import numpy as np
@@ -14,7 +15,7 @@ from hterf._statistics import jackknife, neighbours
 from hterf.datasets import make_customers, make_steps
 
 
-@pytest.mark.parametrize("pairs_in_memory", [2000, 1 << 21])
+@pytest.mark.parametrize("pairs_in_memory", [100, 2000, 1 << 21])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_forest_weights_reproduce_predict(monkeypatch, weighted, pairs_in_memory):
     monkeypatch.setattr(neighbours, "PAIRS_IN_MEMORY", pairs_in_memory)
@@ -22,12 +23,23 @@ def test_forest_weights_reproduce_predict(monkeypatch, weighted, pairs_in_memory
     given = {"sample_weight": rows % 4, "groups": rows // 5} if weighted else {}
     model = HTERF(21, min_samples_leaf=2, random_state=0)
     model.fit(data.X, data.y, data.treatment, **given)
-    treated, X = np.asarray(data.treatment) == 1, make_customers(60, random_state=1).X
+    treated, X = np.asarray(data.treatment) == 1, make_customers(120, random_state=1).X
     alpha = model.forest_weights(X).toarray()
     assert alpha.min() == 0
     assert_allclose(alpha @ np.column_stack([treated, ~treated]), 1)
     assert_allclose(alpha @ (np.where(treated, 1, -1) * model.centered_y_), model.predict(X))
     assert alpha[:, ::4].any() != weighted
+    assert_allclose(model.forest_weights(X[:7]).toarray(), alpha[:7])
+    assert model.forest_weights(X[:0]).shape == (0, 500)
+
+
+def test_forest_weights_do_not_swell_a_pickle():
+    data = make_steps(200, 2, random_state=0)
+    model = HTERF(20, centering=None, random_state=0).fit(data.X, data.y, data.treatment)
+    size, alpha = len(pickle.dumps(model)), model.forest_weights(data.X)
+    assert len(pickle.dumps(model)) < 1.1 * size
+    restored = pickle.loads(pickle.dumps(model))
+    assert_array_equal(restored.forest_weights(data.X).toarray(), alpha.toarray())
 
 
 @pytest.mark.parametrize(("n_treated", "learns_from"), [(60, 0), (110, 0), (111, 1), (160, 1)])

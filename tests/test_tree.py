@@ -10,7 +10,7 @@ from tree_reference import descend, goes_right, grow, leaves, trial
 from hterf._nodes import depths
 from hterf._scoring.forest import Cells
 from hterf._splitter import Criterion
-from hterf._training.grow import Limits, Plan
+from hterf._training.grow import Limits, Plan, _grow_batch, open_nursery
 from hterf._training.sample import regression_sample
 from hterf._training.sampling import Subsampling
 from hterf._training.targets import difference_target, mean_target, slope_target
@@ -130,3 +130,13 @@ def test_a_tree_does_not_depend_on_its_batch():
     one, many = (grow(sample, effect_target(sample), plan, jobs)[0].forest for jobs in (1, 7))
     for name in ("roots", "feature", "threshold", "jump", "set_start", "sets", "cover", "value"):
         assert_array_equal(getattr(one, name), getattr(many, name))
+
+
+@pytest.mark.parametrize("cancelled", [0, 1])
+def test_a_cancelled_batch_stops_splitting(cancelled):
+    sample, flag = trial(400, MIXED), np.array([cancelled], np.uint8)
+    with open_nursery(sample, 0, 1) as nursery:
+        grown = _grow_batch(
+            nursery.columns, nursery.units, effect_target(sample), HONEST, 0, flag, range(3)
+        )
+    assert grown.forest.jump.any() != cancelled

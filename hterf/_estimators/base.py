@@ -74,6 +74,11 @@ class Estimator(BaseEstimator):
             self._cache[name] = compute()
         return self._cache[name]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the cache, which may be larger than the model."""
+        state = super().__getstate__()
+        return state | {"_cache": {}} if "_cache" in state else state
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_sample")
 
