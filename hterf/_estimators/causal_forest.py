@@ -37,8 +37,9 @@ class CausalForest(CausalEstimator, IntervalForest):
         The most columns searched at each split.
     max_depth : int, optional
     outcome_model, propensity_model : scikit-learn estimator, optional
-        Models of E[y | x] and of P(treated | x) to use in place of the built-in ones. They are
-        cross-fitted on five folds, with each level of a category as an indicator.
+        Models of E[y | x] and of P(treated | x) to center with, in place of the built-in ones.
+        They are cross-fitted on five folds, with each level of a category as an indicator. A
+        propensity given to `fit` comes before any model.
     control : label, optional
         The control's label, if the treatment is not 0/1 or bool.
     n_jobs : int, optional
@@ -107,8 +108,8 @@ class CausalForest(CausalEstimator, IntervalForest):
 
     def _fit(self, nursery: Nursery) -> dict[str, Any]:
         sample, (n_rows, n_columns) = nursery.sample, nursery.sample.X.shape
-        sizes = {"max_samples": subsample(n_rows, 0.7), "min_samples_leaf": leaf_size(n_rows, 3)}
-        plan = plan_of(self, n_columns, min_share=BALANCE, **sizes)
+        share, leaf = subsample(n_rows, 0.7), leaf_size(n_rows, 3)
+        plan = plan_of(self, n_columns, min_share=BALANCE, max_samples=share, min_samples_leaf=leaf)
         trends = TrendFitter(nursery)
         centering = center(nursery, trends, self.outcome_model, self.propensity_model)
         effect = fit_effect(nursery, trends, centering, plan)

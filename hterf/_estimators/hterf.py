@@ -15,7 +15,7 @@ from hterf._splitter import Criterion
 from hterf._statistics.baselines import one_arm_baseline
 from hterf._statistics.jackknife import jackknife_variance, trees_needed
 from hterf._statistics.neighbours import MOST_PAIRS_KEPT, forest_weights, neighbourhoods
-from hterf._statistics.propensity import check_separation, fit_propensity
+from hterf._statistics.propensity import check_overlap, check_separation
 from hterf._training.grow import Grown, Nursery
 from hterf._training.sampling import Subsampling
 from hterf._training.targets import Scale, difference_target
@@ -115,7 +115,7 @@ class HTERF(CausalEstimator, IntervalForest):
         if self.centering is None:
             check_separation(sample)
         else:
-            fit_propensity(nursery)  # for its refusal of data without overlap
+            check_overlap(nursery)
             centered = sample.y - one_arm_baseline(nursery, self.centering, plan.n_trees)
         scale = Scale.of(sample.y, sample.weight).unit
         outcome = (centered - centered[0]) / (scale or np.inf)

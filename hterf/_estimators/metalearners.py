@@ -9,7 +9,7 @@ from hterf._estimators.base import CausalEstimator
 from hterf._estimators.regression import RegressionForest
 from hterf._scoring.schema import Column
 from hterf._statistics.learners import Learner, fit_learner
-from hterf._statistics.propensity import fit_propensity
+from hterf._statistics.propensity import check_overlap
 from hterf._training.grow import Nursery
 from hterf._training.sample import Sample
 
@@ -42,7 +42,7 @@ class Metalearner(CausalEstimator):
         return fit_learner(model, "estimator", sample, seed)
 
     def _fit(self, nursery: Nursery) -> dict[str, Any]:
-        fit_propensity(nursery)  # for its refusal of data without overlap
+        check_overlap(nursery)
         binary = nursery.sample.binary_outcome
         return {"_learners": self._fit_arms(nursery.sample, nursery.next_seed()), "_binary": binary}
 

@@ -4,16 +4,14 @@ import math
 from numbers import Integral, Real
 from typing import Any
 
-from hterf._training.grow import Limits, Plan
+from hterf._training.grow import NO_LIMIT, Limits, Plan
 from hterf._training.sampling import Subsampling
-
-LARGEST = 2**31 - 1
 
 
 def count(value: Any, name: str) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
         raise ValueError(f"{name} must be an integer of at least 1, not {value!r}.")
-    return min(int(value), LARGEST)
+    return min(int(value), NO_LIMIT)
 
 
 def share(value: Any, name: str, *, up_to_one: bool = True) -> float:
@@ -54,7 +52,7 @@ def plan_of(
         Limits(
             min_leaf=count(given["min_samples_leaf"], "min_samples_leaf"),
             max_features=column_count(given["max_features"], n_columns),
-            max_depth=LARGEST if depth is None else count(depth, "max_depth"),
+            max_depth=NO_LIMIT if depth is None else count(depth, "max_depth"),
             min_share=min_share,
         ),
     )

@@ -43,7 +43,10 @@ class Trend:
         for column, curve in curves:
             key = column, curve.knots.tobytes()
             _, (_, heights, missing) = merged.get(key, (column, (None, 0.0, 0.0)))
-            merged[key] = column, Curve(curve.knots, heights + curve.heights, missing + curve.missing)
+            merged[key] = (
+                column,
+                Curve(curve.knots, heights + curve.heights, missing + curve.missing),
+            )
         terms = [*merged.values(), *(term for pair in products for term in pair)]
         return cls(
             np.array([column for column, _ in terms], np.int32),

@@ -7,8 +7,8 @@ import numpy as np
 
 from hterf._scoring.forest import Cells
 from hterf._statistics.learners import fit_learner
-from hterf._statistics.propensity import fit_propensity
-from hterf._training.grow import Limits, Nursery, Plan
+from hterf._statistics.propensity import check_overlap
+from hterf._training.grow import NO_LIMIT, Limits, Nursery, Plan
 from hterf._training.sampling import Subsampling
 from hterf._training.targets import Scale, mean_target
 
@@ -47,7 +47,7 @@ def local_centering(nursery: Nursery, y: np.ndarray, plan: Plan) -> tuple[np.nda
     plan = Plan(
         max(TRIAL_TREES, plan.n_trees // 4),
         Subsampling(min(plan.subsampling.fraction, 0.7), plan.subsampling.honest_fraction),
-        replace(plan.limits, min_leaf=2, max_depth=Limits.max_depth),
+        replace(plan.limits, min_leaf=2, max_depth=NO_LIMIT),
     )
 
     def residual(outcome: np.ndarray) -> np.ndarray:
@@ -56,6 +56,6 @@ def local_centering(nursery: Nursery, y: np.ndarray, plan: Plan) -> tuple[np.nda
 
     if sample.propensity is not None:
         return residual(y), sample.treated - sample.propensity
-    fit_propensity(nursery)  # for its refusal of data without overlap
+    check_overlap(nursery)
     share = np.average(sample.treated, weights=sample.weight)
     return residual(y), residual(sample.treated - share)

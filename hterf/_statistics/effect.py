@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hterf._statistics.boosting import FOREST_Z, boost, forest_step
+from hterf._statistics.boosting import boost, forest_step
 from hterf._statistics.centering import Centering
 from hterf._statistics.plans import focused
 from hterf._statistics.problem import Fit, Problem, Step
@@ -12,6 +12,7 @@ from hterf._statistics.trend import TrendFitter
 from hterf._training.grow import Grown, Nursery, Plan
 
 LEAST_Z = 2.0
+STRONGER = 0.9  # the baseline goes first if its z is over this share of the trend's
 BOOSTING_ROUNDS = 3
 TREND_DOUBT = 0.3  # the prior deviation from 1 of the trend's held-out slope
 BLEND_DOUBT = 0.2  # the prior deviation from a half of the blend's weight
@@ -35,7 +36,7 @@ def fit_effect(nursery: Nursery, trends: TrendFitter, centering: Centering, plan
         forest = problem.step(replace(forest.direction, held_out=stand_in))
     trend, trend_evidence = trend_step(trends, problem, centering)
     baseline = problem.step(centering.baseline)
-    if trend_evidence < 0 and trend.z < LEAST_Z and max(forest.z, abs(baseline.z)) < FOREST_Z:
+    if trend_evidence < 0 and max(trend.z, forest.z, abs(baseline.z)) < LEAST_Z:
         return Effect(constant, problem.constant(0), grown, plan)
 
     starts = (
@@ -60,9 +61,9 @@ def smooth_start(
 
     def trusted(step: Step) -> Fit:
         # A trend is a posterior mean, so its slope should be 1.
-        return step.direction * max(0, step.toward(1, TREND_DOUBT))
+        return step.direction * max(0, step.slope_given_prior(1, TREND_DOUBT))
 
-    if abs(baseline.z) <= max(LEAST_Z, 0.9 * trend.z):
+    if abs(baseline.z) <= max(LEAST_Z, STRONGER * trend.z):
         return with_baseline(problem, trusted(trend), baseline)
     first = baseline.beyond(1)
     return first + trusted(trend_step(trends, problem.less(first), centering)[0])
@@ -76,5 +77,5 @@ def with_baseline(problem: Problem, fit: Fit, baseline: Step) -> Fit:
 
 def blend(problem: Problem, one: Fit, other: Fit) -> Fit:
     step = problem.less(other).step(one - other)
-    share = min(max(step.toward(0.5, BLEND_DOUBT), 0.05), 0.95)
+    share = min(max(step.slope_given_prior(0.5, BLEND_DOUBT), 0.05), 0.95)
     return one * share + other * (1 - share)

@@ -11,10 +11,9 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from hterf._training.sample import Sample
-from hterf._training.sampling import assign_folds
+from hterf._training.sampling import N_FOLDS, assign_folds
 
 MOST_INDICATORS = 500  # a category's rarer levels share the row of zeros
-N_FOLDS = 5
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ LEAST_COLUMN_CHANCE = 0.15
 
 
 def leaf_size(n_rows: int, least: int, rate: float = 0.04) -> int:
-    """Grows like sqrt(n), as in Theorem 4.1."""
+    """Grows like sqrt(n), which keeps large models small."""
     return max(least, round(rate * np.sqrt(n_rows)))
 
 

@@ -92,7 +92,7 @@ class Problem:
         return float(sums @ sums)
 
     def slope(self, direction: np.ndarray) -> tuple[float, float]:
-        """The best multiple of `direction`, and its standard error."""
+        """The best multiple of `direction`, and its standard error, which may be infinite."""
         information = float(self.precision @ direction**2)
         if information <= NEGLIGIBLE * self.precision.sum() or self.loss <= NEGLIGIBLE:
             return 0.0, np.inf
@@ -126,6 +126,6 @@ class Step:
         """The same for a direction that was fitted to this problem, so its slope is near 1."""
         return self.beyond(1) * min(1, STEEPEST / self.slope) if self.z > 1 else self.direction * 0
 
-    def toward(self, slope: float, deviation: float) -> float:
-        """The posterior mean of the slope under a normal prior."""
-        return slope + (self.slope - slope) / (1 + (self.error / deviation) ** 2)
+    def slope_given_prior(self, mean: float, deviation: float) -> float:
+        """The posterior mean of the slope under a normal prior; with no evidence, its mean."""
+        return mean + (self.slope - mean) / (1 + (self.error / deviation) ** 2)

@@ -42,6 +42,11 @@ def fit_propensity(
     return propensity
 
 
+def check_overlap(nursery: Nursery) -> None:
+    """Refuse data without overlap, for an estimator that has no use for the propensity itself."""
+    fit_propensity(nursery)
+
+
 def check_separation(sample: Sample) -> None:
     """Refuse a treatment that a threshold on one column decides."""
 
@@ -97,6 +102,7 @@ def _logistic_trend(sample: Sample, trends: TrendFitter, score: np.ndarray) -> F
         if np.average(change**2, weights=problem.precision) < CONVERGED:
             break
         score = _damped(sample, score, change)
+    assert curves is not None
     return trends.completed(working, curves).fit
 
 

@@ -17,9 +17,8 @@ from hterf._statistics.problem import NEGLIGIBLE, Fit, Problem
 from hterf._statistics.sparse_ridge import Equations, Groups, Solution
 from hterf._statistics.terms import Additive, Products
 from hterf._training.grow import Nursery
-from hterf._training.sampling import assign_folds
+from hterf._training.sampling import N_FOLDS, assign_folds
 
-N_FOLDS = 5
 MOST_FEATURES = 400  # beyond this, columns are screened
 MOST_SEGMENTS = 12
 FAVOUR = 5.0  # in screening, as much as a z of 2.4
@@ -27,6 +26,7 @@ CELLS_PER_CHUNK = 1 << 17
 ROWS_PER_TASK = 1 << 17
 ROUNDS, FOLD_ROUNDS = 6, 2
 PRODUCT_Z = 2.0
+PROBABLE = 0.8  # the posterior chance of a curve at which a column counts as used
 
 Terms = TypeVar("Terms", Additive, Products)
 
@@ -69,7 +69,7 @@ class TrendFitter:
     def completed(self, problem: Problem, curves: "Solved[Additive]") -> FittedTrend:
         """Cross-fit the curves, and add the products of the strongest if they beat chance."""
         fit, bases = curves.cross_fitted(), curves.terms.bases
-        columns = {basis.column for basis, used in zip(bases, curves.whole.used) if used > 0.8}
+        columns = {basis.column for basis, used in zip(bases, curves.whole.used) if used > PROBABLE}
         products, remaining = curves.terms.products(curves.whole.coefficients), problem.less(fit)
         if products.pairs and remaining.loss > NEGLIGIBLE:
             favoured = [pair <= columns for pair in products.column_pairs]
@@ -81,7 +81,9 @@ class TrendFitter:
     def _solve(self, terms: Terms, problem: Problem, favoured: list[bool]) -> "Solved[Terms]":
         groups = self._groups(terms, problem.less(problem.best_constant()), favoured)
         moments = self._moments(terms, problem)
-        whole = sparse_ridge.solve(_equations(sum(moments), len(self.X)), groups, ROUNDS, None)
+        whole = sparse_ridge.solve(
+            _equations(np.sum(moments, axis=0), len(self.X)), groups, ROUNDS, None
+        )
         return Solved(self, terms, groups, moments, whole)
 
     def _screened(self, problem: Problem, favoured: Set[int]) -> list[Basis]:

@@ -21,6 +21,7 @@ from hterf._training.sampling import Subsampling, Units, draw_roles, random_keys
 from hterf._training.sorting import SortedColumns, sort_columns
 from hterf._tree import Grower
 
+NO_LIMIT = 2**31 - 1
 SECONDS_BEFORE_PROGRESS = 2
 ROWS_PER_BATCH = 1 << 18  # trees x rows: enough to hide Python's share, and still cache-sized
 
@@ -41,8 +42,8 @@ class Target:
 @dataclass(frozen=True)
 class Limits:
     min_leaf: int
-    max_features: int = 2**31 - 1
-    max_depth: int = 2**31 - 1
+    max_features: int = NO_LIMIT
+    max_depth: int = NO_LIMIT
     min_share: float = 0.0  # of each arm's rows, for each child
 
 
@@ -159,6 +160,7 @@ def open_nursery(
 
     BLAS's idle threads would spin against the trees', and its rounding depends on their number.
     """
+    quiet: bool | None  # None: tqdm shows the bar only on a terminal
     if verbose is None and "ipykernel" in sys.modules:
         quiet = False  # a notebook is interactive, though it has no terminal
     else:

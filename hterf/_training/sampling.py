@@ -10,6 +10,7 @@ from hterf._tree import Role
 
 # A stratum must survive being halved for a little bag and halved again for honesty.
 LEAST_STRATUM = 4
+N_FOLDS = 5  # for cross-fitting
 NEVER_DRAWN = np.iinfo(np.uint32).max
 
 
