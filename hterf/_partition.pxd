@@ -2,7 +2,7 @@ from libc.stdint cimport uint8_t, uint32_t
 
 
 cdef void select_rows(
-    const uint32_t* order, Py_ssize_t n_rows, const uint32_t* id_of_row,
+    const uint32_t* order, Py_ssize_t n_rows, const uint32_t* drawn, const uint32_t* id_of_row,
     uint32_t* ids, uint32_t* ranks,
 ) noexcept nogil
 
@@ -10,6 +10,3 @@ cdef void partition(
     uint32_t* ids, uint32_t* ranks, Py_ssize_t count, const uint8_t* goes_right,
     uint32_t* spare_ids, uint32_t* spare_ranks,
 ) noexcept nogil
-
-cdef enum:
-    ABSENT = 0x7FFFFFFF  # the id of a row that the tree does not split on

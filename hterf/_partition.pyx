@@ -4,28 +4,41 @@
 """
 
 from libc.stdint cimport uint8_t, uint32_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from hterf._simd cimport AVX512, choose_instruction_set, instruction_set, separate_avx512
 
 choose_instruction_set()
 
 
-cdef void select_rows(
-    const uint32_t* order, Py_ssize_t n_rows, const uint32_t* id_of_row,
-    uint32_t* ids, uint32_t* ranks,
+cdef inline Py_ssize_t filter_order(
+    const uint32_t* order, Py_ssize_t n_rows, const uint32_t* drawn, uint32_t* rows,
+    uint32_t* ranks,
 ) noexcept nogil:
-    """Filter a column's order down to one tree's rows. The top bit marks each new value."""
     cdef Py_ssize_t i, count = 0
-    cdef uint32_t row_id, rank = 0
+    cdef uint32_t row, rank = 0
     for i in range(n_rows):
-        row_id = id_of_row[order[i] & <uint32_t>0x7FFFFFFF]
-        ids[count] = row_id
+        row = order[i] & <uint32_t>0x7FFFFFFF
+        rows[count] = row
         if ranks:
             rank += order[i] >> 31
             ranks[count] = rank
-        count += row_id != ABSENT
-    ids[count] = 0
+        count += drawn[row >> 5] >> (row & 31) & 1
+    return count
+
+
+cdef void select_rows(
+    const uint32_t* order, Py_ssize_t n_rows, const uint32_t* drawn, const uint32_t* id_of_row,
+    uint32_t* ids, uint32_t* ranks,
+) noexcept nogil:
+    """Filter a column's order down to one tree's rows. The top bit marks each new value.
+
+    `drawn` has a bit for each row, so it stays in cache when `id_of_row` does not.
+    """
+    cdef Py_ssize_t i, count = filter_order(order, n_rows, drawn, ids, ranks)
+    for i in range(count):
+        ids[i] = id_of_row[ids[i]]
+    memset(ids + count, 0, 16 * sizeof(uint32_t))  # a block that overruns must read valid ids
 
 
 cdef inline Py_ssize_t separate(

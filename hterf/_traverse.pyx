@@ -18,6 +18,7 @@ choose_instruction_set()
 cdef enum:
     STRIDE = 4  # steps between checks for a leaf
     ABREAST = 8  # a power of 2 that divides TILE
+    MOST_ROWS_AT_A_TIME = 4096
 
 ctypedef struct Routing:
     Nodes nodes
@@ -74,6 +75,20 @@ cdef void route(
     """Write the leaf of each walk to its slot. `walks` is used up."""
     cdef Routing job = Routing(nodes[0], cells[0], walks, count, leaves)
     hterf_route_dispatched(&job)
+
+
+cdef inline void add_values(
+    const double[:, ::1] value, const int32_t* leaves, double[:, ::1] total, const int32_t* rows,
+    Py_ssize_t count,
+) noexcept nogil:
+    cdef Py_ssize_t i, k
+    if value.shape[1] == 1:
+        for i in range(count):
+            total[rows[i], 0] += value[leaves[i], 0]
+    else:
+        for i in range(count):
+            for k in range(value.shape[1]):
+                total[rows[i], k] += value[leaves[i], k]
 
 
 def cell_codes(const double[:, ::1] X, const int32_t[::1] n_levels):
@@ -141,32 +156,29 @@ cdef class Router:
         cdef Walk walks[TILE]
         cdef int32_t leaves[TILE]
         cdef int32_t rows[TILE]
-        cdef Py_ssize_t n_trees = self.roots.shape[0], width = value.shape[1]
-        cdef Py_ssize_t stop, tree, row, count, i, k
+        cdef Py_ssize_t n_trees = self.roots.shape[0], stop, tree, row, last, count = 0
         cdef bint skipping = in_bag is not None
-        if begin >= end:
+        if begin >= end or not n_trees:
             return
         cdef Cells cells = cells_of(X, codes, begin, end)
+        # A tree takes enough rows at a time to repay bringing its nodes into the cache.
+        cdef Py_ssize_t block = min(max(self.jump.shape[0] // n_trees, TILE), MOST_ROWS_AT_A_TIME)
         with nogil:
             while begin < end:
-                stop, tree = min(begin + TILE, end), 0
-                while tree < n_trees:
-                    # A short batch fills the tile with several trees.
-                    count = 0
-                    while tree < n_trees and count + stop - begin <= TILE:
-                        for row in range(begin, stop):
+                stop = min(begin + block, end)
+                for tree in range(n_trees):
+                    row = begin
+                    while row < stop:
+                        last = min(stop, row + TILE - count)
+                        while row < last:
                             walks[count] = Walk(row * X.shape[1], self.roots[tree], count)
                             rows[count] = row
                             count += not (skipping and in_bag[tree, row >> 3] >> (row & 7) & 1)
-                        tree += 1
-                    route(&self.nodes, &cells, walks, count, leaves)
-                    if width == 1:
-                        for i in range(count):
-                            total[rows[i], 0] += value[leaves[i], 0]
-                    else:
-                        for i in range(count):
-                            for k in range(width):
-                                total[rows[i], k] += value[leaves[i], k]
+                            row += 1
+                        if count > TILE * 3 // 4 or (tree == n_trees - 1 and row == end):
+                            route(&self.nodes, &cells, walks, count, leaves)
+                            add_values(value, leaves, total, rows, count)
+                            count = 0
                 begin = stop
 
     def find_leaves(

@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memset
 
-from hterf._partition cimport ABSENT, partition, select_rows
+from hterf._partition cimport partition, select_rows
 from hterf._simd cimport Lanes, lanes_add, lanes_load, lanes_store, prefetch
 from hterf._splitter cimport (
     BLOCK,
@@ -91,6 +91,7 @@ cdef class Grower:
     cdef Tally* tallies
     cdef Slot* slots
     cdef Pending* stack
+    cdef uint32_t* drawn
     cdef uint32_t* id_of_row
     cdef uint32_t* row_of_id
     cdef uint32_t* entries
@@ -152,6 +153,7 @@ cdef class Grower:
         search.best_level_order = <uint32_t*>self.allocate(n_levels, sizeof(uint32_t))
         self.level_goes_right = <uint8_t*>self.allocate(n_levels, 1)
         self.goes_right = <uint8_t*>self.allocate(n_ids, 1)
+        self.drawn = <uint32_t*>self.allocate(self.X.shape[0] // 32, sizeof(uint32_t))
         self.id_of_row = <uint32_t*>self.allocate(self.X.shape[0], sizeof(uint32_t))
         self.row_of_id = <uint32_t*>self.allocate(n_ids, sizeof(uint32_t))
         self.entries = <uint32_t*>self.allocate(n_arrays * self.capacity, sizeof(uint32_t))
@@ -230,10 +232,12 @@ cdef class Grower:
         cdef Slot* slot
         for row in range(self.X.shape[0]):
             self.row_of_id[root.end] = row
-            self.id_of_row[row] = root.end | (ABSENT * (~roles[row] & SPLITS))
             root.end += roles[row] & SPLITS
+        memset(self.drawn, 0, (self.X.shape[0] // 32 + 1) * sizeof(uint32_t))
         for row_id in range(root.end):
             row = self.row_of_id[row_id]
+            self.drawn[row >> 5] |= <uint32_t>1 << (row & 31)
+            self.id_of_row[row] = row_id
             treated = self.treated[row] if self.two_arms else 1
             weight = self.weight[row] * treated
             self.sums[row_id].treated_weight = weight
@@ -257,10 +261,9 @@ cdef class Grower:
                 slot.ranks = free_entries + self.capacity
             free_entries += self.capacity * (1 + self.tied[feature])
             select_rows(
-                &self.order[feature, 0], self.X.shape[0], self.id_of_row, slot.ids, slot.ranks
+                &self.order[feature, 0], self.X.shape[0], self.drawn, self.id_of_row,
+                slot.ids, slot.ranks,
             )
-            # A block that overruns the column must still read valid ids.
-            memset(slot.ids + root.end, 0, 2 * BLOCK * sizeof(uint32_t))
             self.draw[self.n_slots] = self.n_slots
             self.n_slots += 1
         root.node = self.add_leaf(root.end)

@@ -21,6 +21,7 @@ from hterf._training.sampling import N_FOLDS, assign_folds
 
 MOST_FEATURES = 400  # beyond this, columns are screened
 MOST_SEGMENTS = 12
+MOST_ROWS = 2_000_000  # more would add time and little precision
 FAVOUR = 5.0  # in screening, as much as a z of 2.4
 CELLS_PER_CHUNK = 1 << 17
 ROWS_PER_TASK = 1 << 17
@@ -48,6 +49,9 @@ class TrendFitter:
         n_folds = min(N_FOLDS, nursery.units.count)
         folds = assign_folds(sample, n_folds, nursery.next_seed())
         self.folds = [np.flatnonzero(folds == fold) for fold in range(n_folds)]
+        stride = -(-len(folds) // MOST_ROWS)
+        self.fitted_folds = [rows[::stride] for rows in self.folds]
+        self.n_fitted = sum(map(len, self.fitted_folds))
 
     def fit(self, problem: Problem, favoured: Set[int] = frozenset()) -> FittedTrend:
         """The `favoured` columns learn their chance of having a curve apart from the rest."""
@@ -82,7 +86,7 @@ class TrendFitter:
         groups = self._groups(terms, problem.less(problem.best_constant()), favoured)
         moments = self._moments(terms, problem)
         whole = sparse_ridge.solve(
-            _equations(np.sum(moments, axis=0), len(self.X)), groups, ROUNDS, None
+            _equations(np.sum(moments, axis=0), self.n_fitted), groups, ROUNDS, None
         )
         return Solved(self, terms, groups, moments, whole)
 
@@ -144,8 +148,8 @@ class TrendFitter:
                 total += features @ features.T
             return transform.T @ total @ transform
 
-        n_tasks = -(-len(self.folds[0]) // ROWS_PER_TASK)
-        tasks = [rows for fold in self.folds for rows in np.array_split(fold, n_tasks)]
+        n_tasks = -(-len(self.fitted_folds[0]) // ROWS_PER_TASK)
+        tasks = [rows for fold in self.fitted_folds for rows in np.array_split(fold, n_tasks)]
         sums = list(map_threads(products, tasks, self.n_jobs))
         return [np.sum(sums[i : i + n_tasks], axis=0) for i in range(0, len(sums), n_tasks)]
 
@@ -177,8 +181,8 @@ class Solved(Generic[Terms]):
     def cross_fitted(self) -> Fit:
         X, total = self.fitter.X, np.sum(self.moments, axis=0)
         held_out = np.empty(len(X))
-        for rows, own in zip(self.fitter.folds, self.moments):
-            equations = _equations(total - own, len(X) - len(rows))
+        for rows, fitted, own in zip(self.fitter.folds, self.fitter.fitted_folds, self.moments):
+            equations = _equations(total - own, self.fitter.n_fitted - len(fitted))
             solution = sparse_ridge.solve(equations, self.groups, FOLD_ROUNDS, self.whole)
             held_out[rows] = self.values(self._model(solution, total - own), X[rows])
         return Fit.of(self.model, held_out)

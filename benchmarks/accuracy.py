@@ -1,0 +1,170 @@
+"""CausalForest's error beside the peers', its ablations, and the coverage of its intervals.
+
+    python benchmarks/accuracy.py {peers,ablation,coverage} [--replications N] [--picture FILE]
+
+`peers` needs what speed.py needs. The draws are not those that the method was developed on.
+"""
+
+import argparse
+from contextlib import ExitStack
+from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+from designs import DESIGNS
+from joblib import Parallel, delayed
+from peers import EconML, Grf, Hterf, Ydf
+from report import print_header, print_row, timed
+
+import hterf
+from hterf._splitter import Criterion
+from hterf._statistics import boosting, centering, effect, trend
+from hterf._statistics.problem import Step
+
+FIRST_SEED = 100
+
+
+def draws(replications):
+    return [(name, FIRST_SEED + k) for name in DESIGNS for k in range(replications)]
+
+
+def by_design(rows):
+    """Each design's mean root mean squared error, squared."""
+    return pd.DataFrame(rows).groupby("design", sort=False).mean() ** 2
+
+
+def geometric_mean(values):
+    return np.exp(np.log(values).mean())
+
+
+def peer_effects(library, X):
+    if isinstance(library, EconML):
+        return library.model.effect(X)
+    estimate = library.scorer(X)()
+    return library.r.get("effect") if isinstance(library, Grf) else np.ravel(estimate)
+
+
+def peers(arguments):
+    libraries, errors, seconds = [Hterf, Grf, EconML, Ydf], [], []
+    for name, seed in draws(arguments.replications):
+        X, w, y, X_test, truth = DESIGNS[name].draw(name, seed)
+        errors.append({"design": name})
+        seconds.append({})
+        for wrapper in libraries:
+            library = wrapper(SimpleNamespace(X=X, y=y, treatment=w), threads=2)
+            seconds[-1][wrapper.name] = timed(library.fit_default)
+            estimate = peer_effects(library, X_test)
+            errors[-1][wrapper.name] = np.sqrt(np.mean((estimate - truth) ** 2))
+    table = by_design(errors)
+    ratios = table.div(table["hterf"], axis=0)
+    print_header("Error", "Mean squared error; each library's defaults.", "Design", *table)
+    for name, row in table.iterrows():
+        print_row(f"`{name}`", *(f"{value:.2g}" for value in row))
+    error, time = geometric_mean(ratios), geometric_mean(pd.DataFrame(seconds))
+    print_row("Over hterf's, geometric mean", *(f"{value:.1f}" for value in error))
+    print_row("Seconds to fit, geometric mean", *(f"{value:.2f}" for value in time))
+    if arguments.picture:
+        draw_picture(time, error, arguments.picture)
+
+
+def draw_picture(time, error, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6, 3.4), layout="constrained")
+    axes = figure.add_subplot(xscale="log", ylim=(0, 1.15 * error.max()))
+    for name in time.index:
+        point = time[name], error[name]
+        axes.plot(*point, "o", markersize=9, color="C3" if name == "hterf" else "0.45")
+        axes.annotate(name, point, xytext=(0, 9), textcoords="offset points", ha="center")
+    axes.set(xlabel="Seconds for a default fit", ylabel="Mean squared error, over hterf's")
+    axes.set_title(f"Geometric means over {len(DESIGNS)} simulation designs", fontsize=10)
+    axes.set_xticks([0.1, 0.3, 1, 3, 10], ["0.1", "0.3", "1", "3", "10"])
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=130)
+
+
+def ablations():
+    """For each step, the patches that take it out."""
+
+    def no_effect_trend(trends, problem, centering):
+        return Step(problem.constant(0), 0.0, np.inf), -np.inf
+
+    def no_baseline_multiple(nursery, trends, found, plan):
+        found = replace(found, baseline=found.problem.constant(0))
+        return effect.fit_effect(nursery, trends, found, plan)
+
+    def unshrunken(grown, n_rows):
+        return np.ones((np.count_nonzero(grown.forest.jump), 1))
+
+    return {
+        "Nothing": [],
+        "All trends": [patch.object(trend, "bases_of", lambda *_: [])],
+        "The effect's trend": [patch.object(effect, "trend_step", no_effect_trend)],
+        "Products in trends": [patch.object(trend, "PRODUCT_Z", np.inf)],
+        "The baseline's forests": [patch.multiple(centering, ROUGH_FORESTS=0, FORESTS=0)],
+        "The baseline's multiple": [
+            patch("hterf._estimators.causal_forest.fit_effect", no_baseline_multiple)
+        ],
+        "Shrinkage of nodes": [patch.object(boosting, "shares_kept", unshrunken)],
+        "Boosting of the effect": [patch.object(effect, "BOOSTING_ROUNDS", 0)],
+        "Focused columns": [patch.object(effect, "focused", lambda plan, *_: plan)],
+        "Precision weighting": [patch.object(boosting, "CRITERION", Criterion.DIFFERENCE)],
+    }
+
+
+def fitted(name, seed):
+    X, w, y, X_test, truth = DESIGNS[name].draw(name, seed)
+    return hterf.CausalForest(random_state=0, n_jobs=1).fit(X, y, treatment=w), X_test, truth
+
+
+def ablated_errors(name, seed):
+    errors = {"design": name}
+    for step, patches in ablations().items():
+        with ExitStack() as stack:
+            for each in patches:
+                stack.enter_context(each)
+            forest, X_test, truth = fitted(name, seed)
+        errors[step] = np.sqrt(np.mean((forest.predict(X_test) - truth) ** 2))
+    return errors
+
+
+def ablation(arguments):
+    cases = draws(arguments.replications)
+    table = by_design(Parallel(-1)(delayed(ablated_errors)(*case) for case in cases))
+    ratios = table.div(table.pop("Nothing"), axis=0)
+    print_header(
+        "Ablation",
+        "Mean squared error without a step, over that with it.",
+        *["Without", "Geometric mean", "Worst design", "Best design"],
+    )
+    for step, ratio in ratios.items():
+        ends = (f"{ratio[name]:.2f} (`{name}`)" for name in (ratio.idxmax(), ratio.idxmin()))
+        print_row(step, f"{geometric_mean(ratio):.2f}", *ends)
+
+
+def covered(name, seed):
+    forest, X_test, truth = fitted(name, seed)
+    lower, upper = forest.predict_interval(X_test).T
+    inside = (lower <= truth) & (truth <= upper)
+    return {"design": name, "cover": inside.mean(), "width": np.mean(upper - lower)}
+
+
+def coverage(arguments):
+    rows = Parallel(-1)(delayed(covered)(*case) for case in draws(arguments.replications))
+    table = pd.DataFrame(rows).groupby("design", sort=False).mean()
+    print_header("Coverage", "Of 95% intervals, at test rows.", "Design", "Coverage", "Mean width")
+    for name, (cover, width) in table.iterrows():
+        print_row(f"`{name}`", f"{cover:.2f}", f"{width:.2g}")
+    print_row("Mean", f"{table['cover'].mean():.2f}", "")
+
+
+if __name__ == "__main__":
+    sections = {section.__name__: section for section in (peers, ablation, coverage)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("section", choices=sections)
+    parser.add_argument("--replications", type=int, default=2)
+    parser.add_argument("--picture", help="where `peers` saves its plot of error against time")
+    parsed = parser.parse_args()
+    sections[parsed.section](parsed)
