@@ -47,7 +47,7 @@ choose_instruction_set()
 
 cdef enum:
     # In a smaller node most blocks survive their bound, and scoring them all is quicker.
-    LEAST_ROWS_TO_BOUND = 128  # at most QUEUE
+    LEAST_ROWS_TO_BOUND = 192  # at most QUEUE
     MOST_LEVELS_TO_COUNT = 512  # up to here, counting smaller keys is quicker than sorting
 
 # Empty tags that select the criterion at compile time.
@@ -155,9 +155,13 @@ cdef void score_queue "hterf_score"(void* job) noexcept nogil:
 
 
 cdef inline void queue_cuts(
-    Search* search, const Sweep* sweep, Py_ssize_t begin, Py_ssize_t end, Lanes running, Tally left
+    Search* search, const Sweep* sweep, Py_ssize_t begin, Py_ssize_t end, Lanes running, Tally left,
+    bint counted,
 ) noexcept nogil:
-    """Queue the legal cuts begin..end, given the sums and the rows left of them. No branches."""
+    """Queue the legal cuts begin..end, given the sums and the rows left of them. No branches.
+
+    Unless `counted`, both children are known to be large enough.
+    """
     cdef const uint32_t* ids = sweep.column.ids
     cdef const uint32_t* ranks = sweep.column.ranks
     cdef const Sums* sums = sweep.sums
@@ -167,17 +171,17 @@ cdef inline void queue_cuts(
     cdef uint64_t place = sweep.place
     cdef Tally surplus = left - search.least, slack = search.tally - 2 * search.least
     cdef Py_ssize_t i, row_id, count = search.n_queued
-    cdef bint tied = ranks != NULL
+    cdef bint legal
     for i in range(begin, end):
         row_id = ids[i]
         running = lanes_add(running, lanes_load(&sums[row_id]))
-        surplus += tallies[row_id]
         lanes_store(&queued_sums[count], running)
         queued_places[count] = place + i
-        if tied:
-            count += (shortfall(surplus | (slack - surplus)) == 0) & (ranks[i] != ranks[i + 1])
-        else:
-            count += shortfall(surplus | (slack - surplus)) == 0
+        legal = ranks == NULL or ranks[i] != ranks[i + 1]
+        if counted:
+            surplus += tallies[row_id]
+            legal &= shortfall(surplus | (slack - surplus)) == 0
+        count += legal
     search.n_queued = count
     if count >= QUEUE:
         hterf_score_dispatched(search)
@@ -266,6 +270,7 @@ cdef inline void queue_blocks(
     cdef Py_ssize_t block, begin, n_blocks = (end + BLOCK - 1) // BLOCK
     cdef Py_ssize_t first = 0, last = (column.n_present + BLOCK - 1) // BLOCK
     cdef Tally* tallies = search.start_tallies
+    cdef Lanes running
     if search.criterion == VARIANCE:
         bound_blocks(<Variance*>NULL, search, (n_blocks + 7) & ~7, base)
     elif search.criterion == DIFFERENCE:
@@ -290,11 +295,12 @@ cdef inline void queue_blocks(
             and column.ranks[begin] == column.ranks[begin + BLOCK]
         ):
             continue
-        queue_cuts(
-            search, sweep, begin, min(begin + BLOCK, end),
-            lanes_add(lanes_load(&base), lanes_load(&search.starts[block])),
-            search.least if first <= block < last else tallies[block],
-        )
+        running = lanes_add(lanes_load(&base), lanes_load(&search.starts[block]))
+        if first <= block < last and begin + BLOCK <= end:
+            queue_cuts(search, sweep, begin, begin + BLOCK, running, 0, False)
+        else:
+            left = search.least if first <= block < last else tallies[block]
+            queue_cuts(search, sweep, begin, min(begin + BLOCK, end), running, left, True)
 
 
 cdef inline Py_ssize_t last_cut(const Search* search, const Column* column) noexcept nogil:
@@ -335,7 +341,7 @@ cdef inline void sweep_items(Search* search, Sweep* sweep) noexcept nogil:
         if bounded:
             queue_blocks(search, sweep, end, base, left, missing_tally - left)
         else:
-            queue_cuts(search, sweep, 0, end, lanes_load(&base), left)
+            queue_cuts(search, sweep, 0, end, lanes_load(&base), left, True)
     if bounded:  # the sooner the best is known, the more blocks are skipped
         hterf_score_dispatched(search)
 

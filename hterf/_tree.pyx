@@ -72,7 +72,7 @@ cdef inline bint is_constant(const Slot* slot, const Pending* node) noexcept nog
 
 
 cdef class Grower:
-    """The workspace and output of one batch of trees. See `hterf._training.grow`."""
+    """One thread's workspace, for one batch of trees after another. See `hterf._training.grow`."""
 
     cdef const double[:, ::1] X, statistics
     cdef const uint16_t[:, ::1] codes
@@ -81,7 +81,7 @@ cdef class Grower:
     cdef const int32_t[::1] n_levels
     cdef const uint8_t[::1] tied, treated, cancelled
     cdef const double[::1] outcome, weight, dose
-    cdef Py_ssize_t max_features, max_depth, min_leaf, capacity
+    cdef Py_ssize_t max_features, max_depth, min_leaf, capacity, n_arrays
     cdef double min_share
     cdef bint two_arms, gradient
 
@@ -135,6 +135,9 @@ cdef class Grower:
     cdef allocate_workspace(self, Py_ssize_t n_ids, Py_ssize_t n_arrays):
         cdef Search* search = &self.search
         cdef Py_ssize_t n_levels = min(np.max(self.n_levels) + 1, n_ids)
+        if n_ids + 2 * BLOCK <= self.capacity and n_arrays <= self.n_arrays:
+            return
+        self.n_arrays = n_arrays = max(n_arrays, self.n_arrays)
         self.buffers, self.capacity = [], n_ids + 2 * BLOCK
         search.sums = self.sums = <Sums*>self.allocate(n_ids, sizeof(Sums))
         search.tallies = self.tallies = <Tally*>self.allocate(n_ids, sizeof(Tally))

@@ -200,7 +200,7 @@ def test_a_metalearner_differences_its_regressions(kind):
 
 def test_ctrl_c_stops_a_fit_and_keeps_the_last_one(monkeypatch):
     model = fit(small(RegressionForest))
-    before, grow_batch, batches = model.predict(X), grow._grow_batch, []
+    before, grow_batch, batches = model.predict(X), grow._Job.grow, []
     threads = set(threading.enumerate())
 
     def interrupted(*arguments):
@@ -209,7 +209,7 @@ def test_ctrl_c_stops_a_fit_and_keeps_the_last_one(monkeypatch):
             _thread.interrupt_main()
         return grow_batch(*arguments)
 
-    monkeypatch.setattr(grow, "_grow_batch", interrupted)
+    monkeypatch.setattr(grow._Job, "grow", interrupted)
     with pytest.raises(KeyboardInterrupt):
         fit(model.set_params(n_estimators=50_000))
     for thread in set(threading.enumerate()) - threads:

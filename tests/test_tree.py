@@ -10,7 +10,7 @@ from tree_reference import descend, goes_right, grow, leaves, trial
 from hterf._nodes import depths
 from hterf._scoring.forest import Cells
 from hterf._splitter import Criterion
-from hterf._training.grow import Limits, Plan, _grow_batch, open_nursery
+from hterf._training.grow import Limits, Plan, _Job, open_nursery
 from hterf._training.sample import regression_sample
 from hterf._training.sampling import Subsampling
 from hterf._training.targets import difference_target, mean_target, slope_target
@@ -136,7 +136,6 @@ def test_a_tree_does_not_depend_on_its_batch():
 def test_a_cancelled_batch_stops_splitting(cancelled):
     sample, flag = trial(400, MIXED), np.array([cancelled], np.uint8)
     with open_nursery(sample, 0, 1) as nursery:
-        grown = _grow_batch(
-            nursery.columns, nursery.units, effect_target(sample), HONEST, 0, flag, range(3)
-        )
+        job = _Job(nursery.columns, nursery.units, effect_target(sample), HONEST, 0, flag)
+        grown = job.grow(range(3))
     assert grown.forest.jump.any() != cancelled

@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -122,7 +122,7 @@ class Nursery:
 
     def grow(self, target: Target, plan: Plan) -> Grown:
         seed, cancelled = self.next_seed(), np.zeros(1, np.uint8)
-        grow_batch = partial(_grow_batch, self.columns, self.units, target, plan, seed, cancelled)
+        grow_batch = _Job(self.columns, self.units, target, plan, seed, cancelled).grow
         self.progress.total += plan.n_trees
         batches = []
         try:
@@ -182,21 +182,29 @@ def _batches(n_trees: int, most: int, n_workers: int) -> Iterable[range]:
     return [range(n_trees * i // count, n_trees * (i + 1) // count) for i in range(count)]
 
 
-def _grow_batch(
-    columns: SortedColumns,
-    units: Units,
-    target: Target,
-    plan: Plan,
-    seed: int,
-    cancelled: np.ndarray,
-    trees: range,
-) -> Grown:
-    grower = Grower(columns, target, plan.limits, cancelled)
-    keys = random_keys([seed, 2], trees, 1 + len(columns.order))
-    chance = 1.0 if plan.column_chance is None else plan.column_chance
-    usable = (keys[:, 1:] < chance * 2.0**32).view(np.uint8)
-    roles = draw_roles(units, plan.subsampling, seed, trees)
-    nodes = grower.grow(roles, usable, keys[:, 0].astype(np.uint64))
-    z_squared, sums = nodes.pop("z_squared"), nodes.pop("statistics")
-    forest = Forest(**nodes, value=target.solve(nodes["jump"], sums))
-    return Grown(forest, z_squared, np.packbits(roles, axis=1, bitorder="little"), seed)
+@dataclass(frozen=True, eq=False)
+class _Job:
+    """All that a worker needs in order to grow some of a forest's trees."""
+
+    columns: SortedColumns
+    units: Units
+    target: Target
+    plan: Plan
+    seed: int
+    cancelled: np.ndarray
+    idle: list[Grower] = field(default_factory=list)  # reused, since fresh memory is slow
+
+    def grow(self, trees: range) -> Grown:
+        keys = random_keys([self.seed, 2], trees, 1 + len(self.columns.order))
+        chance = 1.0 if self.plan.column_chance is None else self.plan.column_chance
+        usable = (keys[:, 1:] < chance * 2.0**32).view(np.uint8)
+        roles = draw_roles(self.units, self.plan.subsampling, self.seed, trees)
+        try:
+            grower = self.idle.pop()
+        except IndexError:
+            grower = Grower(self.columns, self.target, self.plan.limits, self.cancelled)
+        nodes = grower.grow(roles, usable, keys[:, 0].astype(np.uint64))
+        self.idle.append(grower)
+        z_squared, sums = nodes.pop("z_squared"), nodes.pop("statistics")
+        forest = Forest(**nodes, value=self.target.solve(nodes["jump"], sums))
+        return Grown(forest, z_squared, np.packbits(roles, axis=1, bitorder="little"), self.seed)
