@@ -317,31 +317,50 @@ cdef inline Py_ssize_t last_cut(const Search* search, const Column* column) noex
     return min(last, column.n_present - 1)
 
 
+cdef inline Lanes sum_items(
+    const Sweep* sweep, Py_ssize_t begin, Py_ssize_t end, Tally* tally
+) noexcept nogil:
+    cdef Sums zero = Sums(0, 0, 0, 0)
+    cdef Lanes even = lanes_load(&zero), odd = even  # two chains of additions overlap
+    cdef const uint32_t* ids = sweep.column.ids
+    cdef Tally count = 0
+    cdef Py_ssize_t i
+    for i in range(begin, end - 1, 2):
+        even = lanes_add(even, lanes_load(&sweep.sums[ids[i]]))
+        odd = lanes_add(odd, lanes_load(&sweep.sums[ids[i + 1]]))
+        count += sweep.tallies[ids[i]] + sweep.tallies[ids[i + 1]]
+    if (end - begin) & 1:
+        even = lanes_add(even, lanes_load(&sweep.sums[ids[end - 1]]))
+        count += sweep.tallies[ids[end - 1]]
+    tally[0] = count
+    return lanes_add(even, odd)
+
+
 cdef inline void sweep_items(Search* search, Sweep* sweep) noexcept nogil:
     """Try every legal cut with the missing rows on the right, then on the left."""
     cdef const Column* column = &sweep.column
-    cdef Py_ssize_t end = last_cut(search, column) + 1
-    cdef bint bounded = end >= LEAST_ROWS_TO_BOUND
-    cdef Sums base = Sums(0, 0, 0, 0)
-    cdef Lanes missing = lanes_load(&base)
-    cdef Tally missing_tally = 0, left
-    cdef Py_ssize_t i, side
+    cdef Py_ssize_t side, begin = 0, end = last_cut(search, column) + 1
+    if end <= 0:
+        return
+    if column.ranks != NULL and column.ranks[0] == column.ranks[end - 1]:
+        begin = end - 1  # one run of equal values, as in a 0/1 column: only its end is a cut
+    cdef bint bounded = end - begin >= LEAST_ROWS_TO_BOUND
+    cdef Tally left, missing_tally
+    cdef Lanes missing = sum_items(sweep, column.n_present, column.n_rows, &missing_tally)
+    cdef Lanes running = sum_items(sweep, 0, begin, &left)
+    cdef Sums base
 
-    for i in range(column.n_present, column.n_rows):
-        missing = lanes_add(missing, lanes_load(&sweep.sums[column.ids[i]]))
-        missing_tally += sweep.tallies[column.ids[i]]
     if bounded:
         outline_blocks(search, sweep, (end + BLOCK - 1) // BLOCK)
-
     for side in range(2 if missing_tally else 1):
         sweep.place = <uint64_t>column.index << 32 | <uint64_t>side << 31
-        left = missing_tally * side
         if side:
-            lanes_store(&base, missing)
+            running, left = lanes_add(running, missing), left + missing_tally
         if bounded:
+            lanes_store(&base, running)
             queue_blocks(search, sweep, end, base, left, missing_tally - left)
         else:
-            queue_cuts(search, sweep, 0, end, lanes_load(&base), left, True)
+            queue_cuts(search, sweep, begin, end, running, left, True)
     if bounded:  # the sooner the best is known, the more blocks are skipped
         hterf_score_dispatched(search)
 

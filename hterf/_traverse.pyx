@@ -16,7 +16,7 @@ cdef extern from * nogil:
 choose_instruction_set()
 
 cdef enum:
-    STRIDE = 4  # steps between checks for a leaf
+    STRIDE = 6  # steps between checks for a leaf
     ABREAST = 8  # a power of 2 that divides TILE
     MOST_ROWS_AT_A_TIME = 4096
 
@@ -53,7 +53,8 @@ cdef inline void walk_down(Routing job, Coding coding) noexcept nogil:
                 step_half(&job, walks + first + ABREAST // 2, &nodes[ABREAST // 2], coding)
             for k in range(ABREAST):
                 job.leaves[walks[first + k].slot] = nodes[k]
-                walks[moving] = Walk(walks[first + k].row_start, nodes[k], walks[first + k].slot)
+                walks[moving] = walks[first + k]
+                walks[moving].node = nodes[k]
                 moving += (job.nodes.jump[nodes[k]] != 0) & (first + k < job.count)
             first += ABREAST
         job.count = moving

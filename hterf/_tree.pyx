@@ -6,6 +6,7 @@ from libc.stdlib cimport free, realloc
 from libc.string cimport memset
 
 from hterf._partition cimport partition, select_rows
+from hterf._relabel cimport Observed, centre_outcomes, set_pseudo_outcomes
 from hterf._simd cimport Lanes, lanes_add, lanes_load, lanes_store, prefetch
 from hterf._splitter cimport (
     BLOCK,
@@ -18,7 +19,6 @@ from hterf._splitter cimport (
     finish_search,
     holds,
     search_column,
-    start_search,
 )
 from hterf._traverse cimport (
     FIRST_LEVEL,
@@ -307,50 +307,17 @@ cdef class Grower:
                     )
         return 0
 
-    cdef void set_pseudo_outcomes(self, const uint32_t* ids, Pending* node) noexcept nogil:
-        """The paper's Equation 2.9, without the factor that is common to the node."""
-        cdef double weight, dose, outcome, slope
-        cdef double total = 0, mean_dose = 0, mean_outcome = 0, variance = 0, covariance = 0
-        cdef Py_ssize_t i, row
-        for i in range(node.begin, node.end):
-            row = self.row_of_id[ids[i]]
-            weight, dose, outcome = self.weight[row], self.dose[row], self.outcome[row]
-            total += weight
-            mean_dose += weight * dose
-            mean_outcome += weight * outcome
-            variance += weight * dose * dose
-            covariance += weight * dose * outcome
-        mean_dose, mean_outcome = mean_dose / total, mean_outcome / total
-        variance -= total * mean_dose * mean_dose
-        slope = (covariance - total * mean_dose * mean_outcome) / variance if variance > 0 else 0
-        for i in range(node.begin, node.end):
-            row = self.row_of_id[ids[i]]
-            weight, dose = self.weight[row], self.dose[row] - mean_dose
-            outcome = dose * (self.outcome[row] - mean_outcome - dose * slope)
-            self.sums[ids[i]] = Sums(weight, 0, weight * outcome, 0)
-        node.total = Sums(total, 0, 0, 0)
-
-    cdef void centre_outcomes(self, const uint32_t* ids, const Pending* node) noexcept nogil:
-        """Take each arm's mean off the node's outcomes, and start its search."""
-        cdef Sums total = node.total
-        cdef double treated, control, treated_squares = 0, control_squares = 0
-        cdef double treated_mean = total.treated_outcome / total.treated_weight
-        cdef double control_mean = (
-            total.control_outcome / total.control_weight if total.control_weight else 0
-        )
-        cdef Sums* sums = self.sums
-        cdef Sums* row
-        cdef Py_ssize_t i
-        for i in range(node.begin, node.end):
-            row = &sums[ids[i]]
-            treated = row.treated_outcome - row.treated_weight * treated_mean
-            control = row.control_outcome - row.control_weight * control_mean
-            row.treated_outcome, row.control_outcome = treated, control
-            treated_squares += treated * treated
-            control_squares += control * control
-        self.search.total, self.search.tally = total, node.tally
-        self.search.least = self.least_child(node.tally)
-        start_search(&self.search, treated_squares, control_squares)
+    cdef void start_node(self, const Pending* node) noexcept nogil:
+        cdef const uint32_t* ids = self.slots[node.listed_by].ids + node.begin
+        cdef Py_ssize_t count = node.end - node.begin
+        cdef Search* search = &self.search
+        cdef Observed rows
+        search.total, search.tally = node.total, node.tally
+        search.least = self.least_child(node.tally)
+        if self.gradient:
+            rows.weight, rows.dose, rows.outcome = &self.weight[0], &self.dose[0], &self.outcome[0]
+            search.total = set_pseudo_outcomes(self.sums, ids, count, self.row_of_id, rows)
+        centre_outcomes(self.sums, ids, count, search)
 
     cdef Column column_of(self, Py_ssize_t index, const Pending* node) noexcept nogil:
         cdef Slot slot = self.slots[index]
@@ -365,13 +332,10 @@ cdef class Grower:
             slot.ids + node.begin, ranks, n_rows, n_present, index, self.n_levels[slot.feature] > 0
         )
 
-    cdef void search_node(self, Pending* node) noexcept nogil:
+    cdef void search_node(self, const Pending* node) noexcept nogil:
         """Search up to `max_features` varying columns, in random order so that ties are fair."""
-        cdef const uint32_t* ids = self.slots[node.listed_by].ids
         cdef Py_ssize_t i, pick, searched = 0
-        if self.gradient:
-            self.set_pseudo_outcomes(ids, node)
-        self.centre_outcomes(ids, node)
+        self.start_node(node)
         for i in range(self.n_slots):
             if searched == self.max_features or self.cancelled[0]:
                 break
