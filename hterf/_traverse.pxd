@@ -67,5 +67,6 @@ cdef inline Py_ssize_t step(
 
 
 cdef void route(
-    const Nodes* nodes, const Cells* cells, Walk* walks, Py_ssize_t count, int32_t* leaves
+    const Nodes* nodes, const Cells* cells, Walk* walks, Py_ssize_t count, int32_t* leaves,
+    Py_ssize_t tree_size,
 ) noexcept nogil

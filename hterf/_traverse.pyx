@@ -16,7 +16,7 @@ cdef extern from * nogil:
 choose_instruction_set()
 
 cdef enum:
-    STRIDE = 6  # steps between checks for a leaf
+    STRIDE = 5  # steps between checks for a leaf, after the first
     ABREAST = 8  # a power of 2 that divides TILE
     MOST_ROWS_AT_A_TIME = 4096
 
@@ -26,6 +26,7 @@ ctypedef struct Routing:
     Walk* walks
     Py_ssize_t count
     int32_t* leaves
+    Py_ssize_t first_stride
 
 
 cdef inline void step_half(
@@ -38,7 +39,7 @@ cdef inline void step_half(
 
 cdef inline void walk_down(Routing job, Coding coding) noexcept nogil:
     # Nothing branches on the data, and the walks abreast are independent, so their loads overlap.
-    cdef Py_ssize_t i, k, _, first, moving
+    cdef Py_ssize_t i, k, _, first, moving, stride = job.first_stride
     cdef Py_ssize_t nodes[ABREAST]
     cdef Walk* walks = job.walks
     while job.count:
@@ -48,7 +49,7 @@ cdef inline void walk_down(Routing job, Coding coding) noexcept nogil:
         while first < job.count:
             for k in range(ABREAST):
                 nodes[k] = walks[first + k].node
-            for _ in range(STRIDE):  # in halves, which are short enough for compilers to unroll
+            for _ in range(stride):  # in halves, which are short enough for compilers to unroll
                 step_half(&job, walks + first, nodes, coding)
                 step_half(&job, walks + first + ABREAST // 2, &nodes[ABREAST // 2], coding)
             for k in range(ABREAST):
@@ -57,7 +58,7 @@ cdef inline void walk_down(Routing job, Coding coding) noexcept nogil:
                 walks[moving].node = nodes[k]
                 moving += (job.nodes.jump[nodes[k]] != 0) & (first + k < job.count)
             first += ABREAST
-        job.count = moving
+        job.count, stride = moving, STRIDE
 
 
 cdef void route_undispatched "hterf_route"(void* job) noexcept nogil:
@@ -71,10 +72,14 @@ cdef void route_undispatched "hterf_route"(void* job) noexcept nogil:
 
 
 cdef void route(
-    const Nodes* nodes, const Cells* cells, Walk* walks, Py_ssize_t count, int32_t* leaves
+    const Nodes* nodes, const Cells* cells, Walk* walks, Py_ssize_t count, int32_t* leaves,
+    Py_ssize_t tree_size,
 ) noexcept nogil:
-    """Write the leaf of each walk to its slot. `walks` is used up."""
-    cdef Routing job = Routing(nodes[0], cells[0], walks, count, leaves)
+    """Write the leaf of each walk to its slot. `walks` is used up. `tree_size` is a hint."""
+    cdef Routing job = Routing(nodes[0], cells[0], walks, count, leaves, 1)
+    while tree_size:  # few walks end much before the depth of a balanced tree
+        job.first_stride += 1
+        tree_size >>= 1
     hterf_route_dispatched(&job)
 
 
@@ -131,6 +136,7 @@ cdef class Router:
     cdef const uint32_t[::1] set_start, sets
     cdef const double[::1] threshold
     cdef Nodes nodes
+    cdef Py_ssize_t tree_size  # in nodes, on average
     cdef tuple arrays
 
     def __init__(self, roots, feature, threshold, jump, set_start, sets):
@@ -138,6 +144,7 @@ cdef class Router:
         self.roots, self.feature, self.threshold = roots, feature, threshold
         self.jump, self.set_start, self.sets = jump, set_start, sets
         if self.roots.shape[0]:
+            self.tree_size = self.jump.shape[0] // self.roots.shape[0]
             self.nodes = Nodes(
                 &self.feature[0], &self.threshold[0], &self.jump[0],
                 &self.set_start[0], &self.sets[0],
@@ -163,7 +170,7 @@ cdef class Router:
             return
         cdef Cells cells = cells_of(X, codes, begin, end)
         # A tree takes enough rows at a time to repay bringing its nodes into the cache.
-        cdef Py_ssize_t block = min(max(self.jump.shape[0] // n_trees, TILE), MOST_ROWS_AT_A_TIME)
+        cdef Py_ssize_t block = min(max(self.tree_size // 2, TILE), MOST_ROWS_AT_A_TIME)
         with nogil:
             while begin < end:
                 stop = min(begin + block, end)
@@ -177,7 +184,7 @@ cdef class Router:
                             count += not (skipping and in_bag[tree, row >> 3] >> (row & 7) & 1)
                             row += 1
                         if count > TILE * 3 // 4 or (tree == n_trees - 1 and row == end):
-                            route(&self.nodes, &cells, walks, count, leaves)
+                            route(&self.nodes, &cells, walks, count, leaves, self.tree_size)
                             add_values(value, leaves, total, rows, count)
                             count = 0
                 begin = stop
@@ -204,7 +211,7 @@ cdef class Router:
                         places[count] = row * n_trees + tree
                         count += 1
                         if count == TILE or places[count - 1] == leaves.shape[0] - 1:
-                            route(&self.nodes, &cells, walks, count, found)
+                            route(&self.nodes, &cells, walks, count, found, self.tree_size)
                             for i in range(count):
                                 leaves[places[i]] = found[i]
                             count = 0

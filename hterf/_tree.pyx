@@ -457,7 +457,7 @@ cdef class Grower:
                 prefetch(&self.X[rows[i], 0])
                 prefetch(&self.X[rows[i], self.X.shape[1] // 2])
                 prefetch(&self.X[rows[i], self.X.shape[1] - 1])
-            route(&nodes, &cells, walks, count, leaves)
+            route(&nodes, &cells, walks, count, leaves, self.n_nodes - root)
             for i in range(count):
                 for k in range(width):
                     self.filled[leaves[i], k] += self.statistics[rows[i], k]
