@@ -73,14 +73,15 @@ def draw_picture(time, error, path):
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(6, 3.4), layout="constrained")
-    axes = figure.add_subplot(xscale="log", ylim=(0, 1.15 * error.max()))
+    axes = figure.add_subplot(xscale="log", yscale="log", ylim=(0.7, 1.5 * error.max()))
     for name in time.index:
         point = time[name], error[name]
         axes.plot(*point, "o", markersize=9, color="C3" if name == "hterf" else "0.45")
-        axes.annotate(name, point, xytext=(0, 9), textcoords="offset points", ha="center")
+        axes.annotate(name, point, xytext=(9, 0), textcoords="offset points", va="center")
     axes.set(xlabel="Seconds for a default fit", ylabel="Mean squared error, over hterf's")
     axes.set_title(f"Geometric means over {len(DESIGNS)} simulation designs", fontsize=10)
     axes.set_xticks([0.1, 0.3, 1, 3, 10], ["0.1", "0.3", "1", "3", "10"])
+    axes.set_yticks([1, 3, 10, 30], ["1", "3", "10", "30"])
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=130)
 
