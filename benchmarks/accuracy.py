@@ -24,6 +24,7 @@ from hterf._statistics import boosting, centering, effect, trend
 from hterf._statistics.problem import Step
 
 FIRST_SEED = 100
+FLAT = "confounded_flat"  # its error is one squared number a draw: too erratic for a mean of ratios
 
 
 def draws(replications):
@@ -62,7 +63,7 @@ def peers(arguments):
     print_header("Error", "Mean squared error; each library's defaults.", "Design", *table)
     for name, row in table.iterrows():
         print_row(f"`{name}`", *(f"{value:.2g}" for value in row))
-    error, time = geometric_mean(ratios), geometric_mean(pd.DataFrame(seconds))
+    error, time = geometric_mean(ratios.drop(FLAT)), geometric_mean(pd.DataFrame(seconds))
     print_row("Over hterf's, geometric mean", *(f"{value:.1f}" for value in error))
     print_row("Seconds to fit, geometric mean", *(f"{value:.2f}" for value in time))
     if arguments.picture:
@@ -79,7 +80,7 @@ def draw_picture(time, error, path):
         axes.plot(*point, "o", markersize=9, color="C3" if name == "hterf" else "0.45")
         axes.annotate(name, point, xytext=(9, 0), textcoords="offset points", va="center")
     axes.set(xlabel="Seconds for a default fit", ylabel="Mean squared error, over hterf's")
-    axes.set_title(f"Geometric means over {len(DESIGNS)} simulation designs", fontsize=10)
+    axes.set_title("Geometric means over simulation designs", fontsize=10)
     axes.set_xticks([0.1, 0.3, 1, 3, 10], ["0.1", "0.3", "1", "3", "10"])
     axes.set_yticks([1, 3, 10, 30], ["1", "3", "10", "30"])
     axes.spines[["top", "right"]].set_visible(False)
@@ -142,7 +143,7 @@ def ablation(arguments):
     )
     for step, ratio in ratios.items():
         ends = (f"{ratio[name]:.2f} (`{name}`)" for name in (ratio.idxmax(), ratio.idxmin()))
-        print_row(step, f"{geometric_mean(ratio):.2f}", *ends)
+        print_row(step, f"{geometric_mean(ratio.drop(FLAT)):.2f}", *ends)
 
 
 def covered(name, seed):

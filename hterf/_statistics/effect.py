@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hterf._statistics.boosting import boost, forest_step
+from hterf._statistics.boosting import FOREST_Z, boost, forest_step
 from hterf._statistics.centering import Centering
 from hterf._statistics.plans import focused
 from hterf._statistics.problem import Fit, Problem, Step
@@ -29,7 +29,8 @@ class Effect:
 def fit_effect(nursery: Nursery, trends: TrendFitter, centering: Centering, plan: Plan) -> Effect:
     constant = centering.problem.best_constant()
     problem = centering.problem.less(constant)
-    plan = focused(plan, centering.pilot.grown, nursery.sample.X.shape[1])
+    if centering.pilot.forest.z > FOREST_Z:  # a focus on noise would then vouch for that noise
+        plan = focused(plan, centering.pilot.grown, nursery.sample.X.shape[1])
     forest, grown = forest_step(nursery, problem, plan)
     if plan.subsampling.fraction == 1:  # no row is out of bag, so the pilot's rows stand in
         stand_in = centering.pilot.forest.direction.held_out
