@@ -4,6 +4,7 @@ import _thread
 import io
 import pickle
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -198,7 +199,10 @@ def test_a_metalearner_differences_its_regressions(kind):
     assert_allclose(model.predict(X), expected[1] - expected[0])
 
 
-def test_ctrl_c_stops_a_fit_and_keeps_the_last_one(monkeypatch):
+def test_ctrl_c_stops_a_fit_and_keeps_the_last_one(monkeypatch, request):
+    # A process started in the background inherits an ignored SIGINT.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     model = fit(small(RegressionForest))
     before, grow_batch, batches = model.predict(X), grow._Job.grow, []
     threads = set(threading.enumerate())
