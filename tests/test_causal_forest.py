@@ -115,3 +115,13 @@ def test_max_samples_1_fits_but_has_no_out_of_bag_estimates():
     assert np.isfinite(model.predict_interval(data.X)).all()
     with pytest.raises(ValueError, match="lower max_samples"):
         _ = model.oob_prediction_
+
+
+@pytest.mark.parametrize(("n_rows", "weight_spread"), [(10, 0), (60, 6)])
+def test_a_handful_of_effective_rows_gets_no_trend(n_rows, weight_spread):
+    rng = np.random.default_rng(0)
+    X, w = rng.normal(size=(n_rows, 4)), np.arange(n_rows) % 2
+    y, weight = 5 * w * X[:, 0] + X[:, 1], rng.lognormal(0, weight_spread, n_rows)
+    forest = CausalForest(20, random_state=0).fit(X, y, w, sample_weight=weight)
+    assert len(forest._model.effect.trend.columns) == 0
+    assert np.abs(forest.predict(X)).max() < 2 * np.ptp(y)

@@ -21,6 +21,7 @@ from hterf._training.sampling import N_FOLDS, assign_folds
 
 MOST_FEATURES = 400  # beyond this, columns are screened
 MOST_SEGMENTS = 12
+LEAST_ROWS = 25  # effective; on fewer, a trend can pass through the rows by chance
 MOST_ROWS = 2_000_000  # more would add time and little precision
 FAVOUR = 5.0  # in screening, as much as a z of 2.4
 CELLS_PER_CHUNK = 1 << 17
@@ -45,7 +46,8 @@ class TrendFitter:
         sample = nursery.sample
         self.X, self.cluster, self.n_jobs = sample.X, sample.cluster, nursery.n_jobs
         n_segments = int(np.clip(round(1.1 * len(sample.X) ** 0.25), 3, MOST_SEGMENTS))
-        self.bases = bases_of(nursery.columns, n_segments)
+        effective_rows = sample.weight.sum() ** 2 / (sample.weight @ sample.weight)
+        self.bases = bases_of(nursery.columns, n_segments) if effective_rows >= LEAST_ROWS else []
         n_folds = min(N_FOLDS, nursery.units.count)
         folds = assign_folds(sample, n_folds, nursery.next_seed())
         self.folds = [np.flatnonzero(folds == fold) for fold in range(n_folds)]
