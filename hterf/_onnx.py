@@ -213,10 +213,8 @@ def _forest(graph: _Graph, forest: Forest, output: int, X: str, n_levels: np.nda
         goes_right = np.unpackbits(words.view(np.uint8), bitorder="little")[1 : 2 + count]
         side = int(2 * goes_right.sum() < len(goes_right))  # list the side with fewer codes
         codes = 1 + np.flatnonzero(goes_right == side)
-        members += [
-            codes if len(codes) else [0],
-            [np.nan],
-        ]  # no list may be empty, and no code is 0
+        # NaN ends a list. None may be empty, and no code is 0.
+        members += [codes if len(codes) else [0], [np.nan]]
         if side:
             if_true[branch], if_false[branch] = if_false[branch], if_true[branch]
 

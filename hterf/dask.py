@@ -14,6 +14,7 @@ from sklearn.utils import check_random_state
 
 from hterf._estimators.causal_forest import CausalForest
 from hterf._estimators.hterf import HTERF
+from hterf._scoring.arguments import count
 from hterf._scoring.column import as_label
 from hterf._scoring.file_format import Contents
 from hterf._scoring.model import SumModel, check_level
@@ -104,8 +105,7 @@ def fit(
     data = data[roles.columns]
     if n_shards is None:
         n_shards = max(1, math.ceil(len(data) / _ROWS_PER_SHARD))
-    if not isinstance(n_shards, Integral) or n_shards < 1:
-        raise ValueError(f"n_shards must be a whole number of at least 1, not {show(n_shards)}.")
+    n_shards = count(n_shards, "n_shards")
     random = check_random_state(estimator.random_state)
     key, *seeds = random.randint(2**31 - 1, size=1 + n_shards).tolist()
 

@@ -5,11 +5,12 @@ All but `make_customers` are the designs in section 5 of Jocteur, Maume-Deschamp
 """
 
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+
+from hterf._scoring.arguments import count
 
 __all__ = [
     "Simulation",
@@ -74,7 +75,7 @@ def make_sine(
         The seed.
     """
     rng = np.random.default_rng(random_state)
-    X = _uniform(rng, n_samples, n_features, min_features=3)
+    X = _uniform(rng, n_samples, n_features, least=3)
     baseline = baseline_scale * np.cos(2 * X[:, 1] + 3 * X[:, 2])
     return _observe(rng, X, baseline, np.sin(X[:, 0]), noise)
 
@@ -88,7 +89,7 @@ def make_cubic(
     It needs 2 columns. The parameters are those of `make_sine`.
     """
     rng = np.random.default_rng(random_state)
-    X = np.pi * (2 * _uniform(rng, n_samples, n_features, min_features=2) - 1)
+    X = np.pi * (2 * _uniform(rng, n_samples, n_features, least=2) - 1)
     sine = np.sin(X[:, 0])
     return _observe(rng, X, 8 * sine + np.cos(X[:, 1]), 19 * sine, noise)
 
@@ -129,7 +130,7 @@ def make_steps(
         return effect, propensity, 2 * x0 - 1 + propensity * effect
 
     rng = np.random.default_rng(random_state)
-    X = _uniform(rng, n_samples, n_features, min_features=2)
+    X = _uniform(rng, n_samples, n_features, least=2)
     effect, propensity, mean = surfaces(X[:, 0], X[:, 1])
 
     # Scales come from a grid, not from the sample, so that every draw has the same truth.
@@ -149,7 +150,7 @@ def make_linear_baseline(
     It needs 3 columns. The parameters are those of `make_sine`.
     """
     rng = np.random.default_rng(random_state)
-    X = _uniform(rng, n_samples, n_features, min_features=3)
+    X = _uniform(rng, n_samples, n_features, least=3)
     return _observe(rng, X, 2 * X[:, 1] + 3 * X[:, 2], np.sin(X[:, 0]), noise)
 
 
@@ -162,7 +163,7 @@ def make_ishigami(
     It needs 3 columns. The parameters are those of `make_sine`.
     """
     rng = np.random.default_rng(random_state)
-    X = np.pi * (2 * _uniform(rng, n_samples, n_features, min_features=3) - 1)
+    X = np.pi * (2 * _uniform(rng, n_samples, n_features, least=3) - 1)
     sine = np.sin(X[:, 0])
     return _observe(rng, X, sine + 7 * np.sin(X[:, 1]) ** 2, 0.3 * X[:, 2] ** 4 * sine, noise)
 
@@ -193,7 +194,7 @@ def make_customers(
     """
     import narwhals
 
-    _check_count("n_samples", n_samples, 1)
+    count(n_samples, "n_samples")
     rng = np.random.default_rng(random_state)
     age = rng.integers(18, 80, n_samples)
     income = rng.lognormal(np.log(30_000), 0.4, n_samples).round(-2)
@@ -220,17 +221,8 @@ def _soft_step(x: _Floats) -> _Floats:
     return 1 + 1 / (1 + np.exp(-20 * (x - 1 / 3)))
 
 
-def _check_count(name: str, value: int, least: int) -> None:
-    if not isinstance(value, Integral) or value < least:
-        raise ValueError(f"{name} must be an integer of at least {least}; got {value!r}.")
-
-
-def _uniform(
-    rng: np.random.Generator, n_samples: int, n_features: int, min_features: int
-) -> _Floats:
-    _check_count("n_samples", n_samples, 1)
-    _check_count("n_features", n_features, min_features)
-    return rng.random((n_samples, n_features))
+def _uniform(rng: np.random.Generator, n_samples: int, n_features: int, least: int) -> _Floats:
+    return rng.random((count(n_samples, "n_samples"), count(n_features, "n_features", least)))
 
 
 def _observe(

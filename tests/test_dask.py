@@ -11,8 +11,9 @@ from saved_models import awkward_members, members
 
 import hterf
 from hterf._scoring.bags import bag_moments
+from hterf._scoring.column import Column
 from hterf._scoring.forest import Cells
-from hterf._scoring.schema import Column, Schema
+from hterf._scoring.schema import Schema
 from hterf._statistics.estimates import t_estimate
 from hterf._statistics.pooling import Average, pooled_average, pooled_model, pooled_schema
 

@@ -14,11 +14,12 @@ from fuzzing import fuzz, opened, originals
 from saved_models import members, random_ensemble, random_forest, random_rows
 
 import hterf
+from hterf._scoring.column import Column
 from hterf._scoring.container import Arrays, seal
 from hterf._scoring.file_format import Contents, from_bytes, to_bytes
 from hterf._scoring.forest import Cells
 from hterf._scoring.model import Ensemble, Spread, SumModel
-from hterf._scoring.schema import Column, Schema
+from hterf._scoring.schema import MAX_LEVELS, Schema
 from hterf._scoring.shapes import read_shapes
 
 FILE = originals()[0]
@@ -131,7 +132,7 @@ def test_every_truncation_and_flipped_byte_is_refused():
         (with_header(FILE, shapes=[0] * 1000), "not valid for its shapes"),
         (with_header(FILE, treatments=["a", "a"]), "treatments"),
         (with_header(FILE, degrees_of_freedom=0), "degrees_of_freedom"),
-        (with_header(FILE, schema=None), "schema"),
+        (with_header(FILE, schema=None), "named, columns"),
         (seal(b"[" * 100_000, b""), "not JSON"),
         (seal(opened(FILE)[0], opened(FILE)[1] + b"\0"), "does not describe"),
     ],
@@ -196,3 +197,52 @@ def test_saving_keeps_permissions_and_links(load, tmp_path):
     assert link.is_symlink()
     assert private.read_bytes() == FILE
     assert stat.S_IMODE(private.stat().st_mode) == 0o600
+
+
+def file_of(*columns):
+    return to_bytes(Contents(SumModel(Ensemble()), Schema(columns, named=True), ()))
+
+
+def test_columns_of_every_kind_come_back_the_same():
+    columns = (
+        Column("code", "category", (-1, 0.5, 2**60, "a", "東京")),
+        Column("seen", "datetime", zoned=True),
+        Column("wait", "duration"),
+        Column("age", "number"),
+    )
+    assert from_bytes(file_of(*columns)).schema == Schema(columns, named=True)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"name": 1},
+        {"name": " other"},
+        {"kind": "number"},
+        {"kind": ["category"]},
+        {"zoned": True},
+        {"zoned": 0},
+        {"levels": "ab"},
+        {"levels": ["b", "a"]},
+        {"levels": [1, True]},
+        {"levels": [None]},
+        {"levels": [[1]]},
+        {"levels": [float("nan")]},
+        {"levels": list(range(MAX_LEVELS + 1))},
+        {"surplus": 1},
+    ],
+)
+def test_a_malformed_column_is_refused(load, change):
+    content = file_of(Column("v", "category", ("a",)), Column("other", "number"))
+    schema = json.loads(opened(content)[0])["schema"]
+    schema["columns"][0].update(change)
+    with pytest.raises(hterf.ModelFileError, match=r"column|zone"):
+        load(with_header(content, schema=schema))
+
+
+@pytest.mark.parametrize(
+    "schema", [None, [], {}, {"named": True, "columns": []}, {"named": True, "columns": [3]}]
+)
+def test_a_malformed_schema_is_refused(load, schema):
+    with pytest.raises(hterf.ModelFileError, match=r"schema|fields"):
+        load(with_header(FILE, schema=schema))

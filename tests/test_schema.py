@@ -13,7 +13,8 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from hterf._scoring.schema import MAX_LEVELS, Column, Schema
+from hterf._scoring.column import Column
+from hterf._scoring.schema import Schema
 from hterf._training.sample import regression_sample
 
 EPOCH = dt.datetime(1970, 1, 1)
@@ -294,47 +295,10 @@ def test_large_integer_levels_stay_exact_beside_missing_values():
         assert_array_equal(schema.encode(X)[:, 0], [0, 1, np.nan])
 
 
-def test_a_schema_survives_json_and_pickle():
+def test_a_schema_is_pickled_without_its_caches():
     frame = pd.DataFrame(records(30)).assign(code=pd.Categorical([0.5, 2, "a", np.inf, -1] * 6))
     schema = learn(frame)
     fresh = pickle.dumps(Schema(schema.columns, schema.named))
     schema.encode_one(frame.iloc[0])
     assert pickle.dumps(schema) == fresh
     assert pickle.loads(fresh) == schema
-    assert Schema.from_json(json.loads(json.dumps(schema.to_json(), allow_nan=False))) == schema
-    schema.n_levels[:] = 99
-    assert schema.n_levels.tolist() == [0, 0, 0, 4, 0, 0, 0, 0, 5]
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"name": 1},
-        {"name": " other"},
-        {"kind": "number"},
-        {"kind": ["category"]},
-        {"zoned": True},
-        {"zoned": 0},
-        {"levels": "ab"},
-        {"levels": ["b", "a"]},
-        {"levels": [1, True]},
-        {"levels": [None]},
-        {"levels": [[1]]},
-        {"levels": [float("nan")]},
-        {"levels": list(range(MAX_LEVELS + 1))},
-        {"surplus": 1},
-    ],
-)
-def test_a_malformed_column_is_refused(change):
-    data = Schema((Column("v", "category", ("a",)), Column("other", "number")), True).to_json()
-    data["columns"][0].update(change)
-    with pytest.raises(ValueError, match="schema"):
-        Schema.from_json(data)
-
-
-@pytest.mark.parametrize(
-    "data", [None, [], {}, {"named": True, "columns": []}, {"named": True, "columns": [3]}]
-)
-def test_a_malformed_schema_is_refused(data):
-    with pytest.raises(ValueError, match="schema"):
-        Schema.from_json(data)

@@ -11,7 +11,7 @@ from hterf._scoring.threads import share_rows
 ROWS_PER_TILE, TREES_PER_TILE = 512, 128
 
 # (values (rows, trees, outputs), the rows' slice) -> (rows, trees) estimates
-Estimates = Callable[[np.ndarray, slice], np.ndarray]
+TreeEstimates = Callable[[np.ndarray, slice], np.ndarray]
 
 
 def bag_moments(
@@ -20,7 +20,7 @@ def bag_moments(
     bag_size: int,
     cells: Cells,
     n_jobs: int | None,
-    estimates: Estimates = lambda values, rows: values[:, :, 0],
+    estimates: TreeEstimates = lambda values, rows: values[:, :, 0],
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sum of the trees' estimates for each row, and the sampling variance of that sum.
 

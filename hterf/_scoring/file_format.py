@@ -4,23 +4,25 @@ Kernels have no bounds checks, so the reader trusts nothing: not even a file who
 """
 
 import math
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
+from hterf._scoring.arguments import LARGEST_COUNT
 from hterf._scoring.bags import TREES_PER_TILE
-from hterf._scoring.column import Label
+from hterf._scoring.column import Column, Label, label_order
 from hterf._scoring.container import Arrays, ModelFileError, pack, require, unpack
 from hterf._scoring.forest import Forest
 from hterf._scoring.model import Ensemble, Model, SlopeModel, Spread, SumModel
-from hterf._scoring.schema import Schema
+from hterf._scoring.schema import MAX_COLUMNS, MAX_LEVELS, Schema
 from hterf._scoring.shapes import read_shapes, shapes_of
 from hterf._scoring.trend import Trend
-from hterf._scoring.values import show
+from hterf._scoring.values import Kind, show
 
 EFFECTS = 1  # the trailing axis of every fitted number; k arms would have k - 1
 SLOPE_OUTPUTS = 5
-MOST = 2**31 - 1  # of any count
+COLUMN_FIELDS = "name kind levels zoned"
 MOST_ENTRIES = 100  # of shapes and of biases, which cost time and memory even when they are empty
 
 
@@ -34,7 +36,7 @@ def to_bytes(contents: Contents) -> bytes:
     model, schema, treatments = contents
     writer = _Writer(schema.n_levels)
     header = {
-        "schema": schema.to_json(),
+        "schema": {"named": schema.named, "columns": list(map(_column_entry, schema.columns))},
         "treatments": treatments,
         "effects": EFFECTS,
         "bound": _unless_infinite(model.bound),
@@ -53,14 +55,10 @@ def from_bytes(content: bytes) -> Contents:
         _count(effects, "effects", least=1) == EFFECTS,
         f"it has {effects} effects for each row, and this release scores one. Upgrade hterf.",
     )
-    try:
-        schema = Schema.from_json(described)
-    except ValueError as error:
-        raise ModelFileError(str(error)) from None
+    schema = _read_schema(described)
     _check(
         len(_list(treatments, "treatments")) in (0, EFFECTS + 1)
-        and all(isinstance(label, Label) for label in treatments)
-        and all(math.isfinite(label) for label in treatments if isinstance(label, float))
+        and all(map(_is_label, treatments))
         and len(set(treatments)) == len(treatments),
         "treatments",
         treatments,
@@ -72,6 +70,39 @@ def from_bytes(content: bytes) -> Contents:
     )
     require(not arrays.rest, "it has bytes that its header does not describe.")
     return Contents(model, schema, tuple(treatments))
+
+
+def _column_entry(column: Column) -> dict[str, Any]:
+    return {field: getattr(column, field) for field in COLUMN_FIELDS.split()}
+
+
+def _read_schema(entry: Any) -> Schema:
+    named, entries = _fields(entry, "named columns")
+    _check(isinstance(named, bool) and _list(entries, "columns", MAX_COLUMNS), "schema", entry)
+    schema = Schema(tuple(map(_read_column, entries)), named)
+    names = schema.names
+    _check(len(set(map(str.strip, names))) == len(names), "column names", names)
+    _check(named or names == [f"x{j}" for j in range(len(names))], "column names", names)
+    return schema
+
+
+def _read_column(entry: Any) -> Column:
+    name, kind, levels, zoned = _fields(entry, COLUMN_FIELDS)
+    _check(isinstance(name, str), "column name", name)
+    _check(kind in get_args(Kind), f"kind of column {name!r}", kind)
+    _check(zoned is False or (zoned is True and kind == "datetime"), f"zone of {name!r}", zoned)
+    part = f"levels of column {name!r}"
+    _check(
+        all(map(_is_label, _list(levels, part, MAX_LEVELS if kind == "category" else 0)))
+        and all(low < high for low, high in pairwise(map(label_order, levels))),
+        part,
+        levels,
+    )
+    return Column(name, kind, tuple(levels), zoned)
+
+
+def _is_label(label: Any) -> bool:
+    return math.isfinite(label) if isinstance(label, float) else isinstance(label, Label)
 
 
 class _Writer:
@@ -207,12 +238,12 @@ def _fields(entry: Any, names: str) -> list[Any]:
     return [entry[name] for name in names.split()]
 
 
-def _list(value: Any, name: str, longest: int = MOST) -> list[Any]:
+def _list(value: Any, name: str, longest: int = LARGEST_COUNT) -> list[Any]:
     _check(isinstance(value, list) and len(value) <= longest, name, value)
     return value
 
 
-def _count(value: Any, name: str, least: int = 0, most: int = MOST) -> int:
+def _count(value: Any, name: str, least: int = 0, most: int = LARGEST_COUNT) -> int:
     _check(type(value) is int and least <= value <= most, name, value)
     return value
 

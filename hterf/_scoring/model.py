@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise, starmap
-from numbers import Real
 
 import numpy as np
 
+from hterf._scoring.arguments import share
 from hterf._scoring.bags import bag_moments
 from hterf._scoring.forest import Cells, Forest
 from hterf._scoring.trend import Trend
@@ -161,8 +161,7 @@ def clipped(effect: np.ndarray, bound: float) -> np.ndarray:
 
 
 def check_level(level: float) -> None:
-    if not (isinstance(level, Real) and 0 < level < 1):
-        raise ValueError(f"level must lie strictly between 0 and 1, such as 0.95, not {level!r}.")
+    share(level, "level", up_to_one=False)
 
 
 def _t_quantile(probability: float, degrees: float) -> float:

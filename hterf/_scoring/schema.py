@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
-from hterf._scoring.column import Column, label_order
+from hterf._scoring.column import Column
 from hterf._scoring.table import Table, is_plain, read_table
-from hterf._scoring.values import Kind, Values, show, show_all
-
-__all__ = ["MAX_COLUMNS", "MAX_LEVELS", "MAX_ROWS", "Column", "Schema"]
+from hterf._scoring.values import Values, show, show_all
 
 MAX_LEVELS = 65_000
 MAX_COLUMNS = 100_000
@@ -36,14 +32,14 @@ class Schema:
     def __reduce__(self) -> tuple[Any, ...]:
         return Schema, (self.columns, self.named)  # without the caches
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
-    @property
+    @cached_property
     def n_levels(self) -> np.ndarray:
         """(p,) int32: the number of levels of each column, 0 for an ordered one."""
-        return self._n_levels.copy()
+        return np.array([len(column.levels) for column in self.columns], dtype=np.int32)
 
     def encode(self, X: Any) -> np.ndarray:
         """Encode a frame or an array as (n, p) C-order float64, which may be X itself.
@@ -97,7 +93,7 @@ class Schema:
         """(p,): where each feature stands in the table. By name if both sides have names."""
         width, names = len(self.columns), table.names
         if names is not None and self.named:
-            if names == self._names:
+            if names == self.names:
                 return np.arange(width)
             return np.array(self._find(names, "X", "column"))
         if names is not None:
@@ -108,7 +104,7 @@ class Schema:
                     position_of = {name: position for position, name in enumerate(names)}
                     return np.array([position_of[name] for name in numbered])
         if table.n_columns != width:
-            expected = f": {show_all(self._names)}" if self.named else ""
+            expected = f": {show_all(self.names)}" if self.named else ""
             raise ValueError(
                 f"X has {table.n_columns} features, but hterf is expecting {width} features as "
                 f"input{expected}. Pass the columns used in training, in the same order."
@@ -121,12 +117,12 @@ class Schema:
         position_of = dict(zip(keys, range(len(keys)), strict=True))
         if len(position_of) < len(keys):
             counts = Counter(keys)
-            if repeated := [name for name in self._names if counts[name.strip()] > 1]:
+            if repeated := [name for name in self.names if counts[name.strip()] > 1]:
                 raise ValueError(
                     f"{owner} has more than one {noun} named {show_all(repeated)}. Keep one."
                 )
-        if absent := [name for name in self._names if name.strip() not in position_of]:
-            known = set(map(str.strip, self._names))
+        if absent := [name for name in self.names if name.strip() not in position_of]:
+            known = set(map(str.strip, self.names))
             unused = [name for name in names if name.strip() not in known]
             instead = f" It has {show_all(unused)}, which the model does not use." if unused else ""
             raise ValueError(
@@ -134,15 +130,7 @@ class Schema:
                 f"model was trained on.{instead} "
                 f"Pass every {noun}, with None where its value is missing."
             )
-        return [position_of[name.strip()] for name in self._names]
-
-    @cached_property
-    def _names(self) -> list[str]:
-        return self.names
-
-    @cached_property
-    def _n_levels(self) -> np.ndarray:
-        return np.array([len(column.levels) for column in self.columns], dtype=np.int32)
+        return [position_of[name.strip()] for name in self.names]
 
     @cached_property
     def _is_number(self) -> np.ndarray:
@@ -160,23 +148,6 @@ class Schema:
             for column in self.columns
         ]
 
-    def to_json(self) -> dict[str, Any]:
-        columns = list(map(_column_to_json, self.columns))
-        return {"named": self.named, "columns": columns}
-
-    @classmethod
-    def from_json(cls, data: Any) -> Schema:
-        """Rebuild a schema from untrusted data. Anything `to_json` cannot give is a ValueError."""
-        _require(isinstance(data, dict) and set(data) == {"named", "columns"}, "fields", data)
-        named, entries = data["named"], data["columns"]
-        _require(isinstance(named, bool), "'named'", named)
-        _require(isinstance(entries, list) and 0 < len(entries) <= MAX_COLUMNS, "columns", entries)
-        schema = cls(tuple(map(_column_from_json, entries)), named)
-        names = schema.names
-        _require(len(set(map(str.strip, names))) == len(names), "column names", names)
-        _require(named or names == [f"x{j}" for j in range(len(names))], "column names", names)
-        return schema
-
 
 def _as_dict(row: Any) -> dict[Any, Any]:
     """A plain dict, so that a defaultdict or a Counter cannot invent an absent field."""
@@ -185,35 +156,3 @@ def _as_dict(row: Any) -> dict[Any, Any]:
             f"The row must map column names to values, as a dict does, not be {show(row)}."
         )
     return dict(row)
-
-
-def _column_to_json(column: Column) -> dict[str, Any]:
-    levels = list(column.levels)
-    return {"name": column.name, "kind": column.kind, "levels": levels, "zoned": column.zoned}
-
-
-def _column_from_json(entry: Any) -> Column:
-    fields = ("name", "kind", "levels", "zoned")
-    _require(isinstance(entry, dict) and set(entry) == set(fields), "column", entry)
-    name, kind, levels, zoned = (entry[field] for field in fields)
-    _require(isinstance(name, str), "column name", name)
-    _require(kind in get_args(Kind), f"kind of column {name!r}", kind)
-    _require(zoned is False or (zoned is True and kind == "datetime"), f"zone of {name!r}", zoned)
-    _require(
-        isinstance(levels, list)
-        and len(levels) <= (MAX_LEVELS if kind == "category" else 0)
-        and all(map(_is_level, levels))
-        and all(low < high for low, high in pairwise(map(label_order, levels))),
-        f"levels of column {name!r}",
-        levels,
-    )
-    return Column(name, kind, tuple(levels), zoned)
-
-
-def _is_level(level: Any) -> bool:
-    return isinstance(level, (str, int)) or (isinstance(level, float) and math.isfinite(level))
-
-
-def _require(valid: bool, part: str, found: Any) -> None:
-    if not valid:
-        raise ValueError(f"Invalid {part} in the schema: {show(found)}.")

@@ -19,16 +19,14 @@ class Scorer:
     It is immutable and picklable, and may be shared among threads and forked processes.
     """
 
-    __slots__ = ("_contents", "_n_levels")
+    __slots__ = ("_contents",)
 
     _contents: Contents
-    _n_levels: np.ndarray
 
     def __init__(self, contents: Contents) -> None:
         if not isinstance(contents, Contents):
             raise TypeError("A Scorer is not built directly. Call hterf.load(path).")
         object.__setattr__(self, "_contents", contents)
-        object.__setattr__(self, "_n_levels", contents.schema.n_levels)
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -78,7 +76,7 @@ class Scorer:
             where it is missing. Other fields are ignored.
         """
         fitted, schema, _ = self._contents
-        return model.predict(fitted, Cells.of(schema.encode_one(row), self._n_levels), 1).item()
+        return model.predict(fitted, Cells.of(schema.encode_one(row), schema.n_levels), 1).item()
 
     def save(self, path: Path) -> None:
         """Write the model to a file. If that fails, any older file stays whole."""
@@ -90,7 +88,8 @@ class Scorer:
         write_file(path, content)
 
     def _cells(self, X: Any) -> Cells:
-        return Cells.of(self._contents.schema.encode(X), self._n_levels)
+        schema = self._contents.schema
+        return Cells.of(schema.encode(X), schema.n_levels)
 
     def __setattr__(self, name: str, value: Any = None) -> NoReturn:
         raise AttributeError(f"A Scorer is immutable, so {name!r} cannot change.")
@@ -103,7 +102,7 @@ class Scorer:
 
     def __repr__(self) -> str:
         arms = ", {1!r} against {0!r}".format(*self.treatments) if self.treatments else ""
-        return f"<hterf.Scorer of {len(self._n_levels)} columns{arms}>"
+        return f"<hterf.Scorer of {len(self.feature_names)} columns{arms}>"
 
 
 def load(path: Path) -> Scorer:
