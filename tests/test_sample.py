@@ -18,7 +18,7 @@ RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.normal(size=(N, 2)), columns=["a", "b"])
 Y = RNG.normal(size=N)
 W = np.arange(N) % 2
-AMOUNTS = RNG.uniform(-9e4, 9e4, 80)
+AMOUNTS = RNG.uniform(-9e4, 9e4, 81)
 DAYS = pd.date_range("2001-01-01 09:30", periods=80, freq="41D")
 
 
@@ -369,6 +369,37 @@ def test_the_outcome_is_found_in_any_spelling():
     for copy, y in ((Y, Y), (rounded, Y), (Y, rounded), (named, Y > 1)):
         with pytest.raises(ValueError, match="'v' of X is the outcome"):
             causal_sample(X.assign(v=copy), y, W)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        W * (1 + np.arange(N)),
+        np.where(W, Y, np.nan),
+        np.where(W, np.where(Y > 0, Y, np.nan), -1),
+        pd.Series(np.resize(DAYS, N)).where(W == 1),
+        cycle(["none", "men's e-mail", "none", "women's e-mail"]),
+        cycle([None, "letter", None, "call"]),
+    ],
+)
+def test_a_column_that_decides_the_treatment_is_refused_even_with_a_propensity(column):
+    with pytest.raises(ValueError, match="no overlap: column 'v'"):
+        causal_sample(X.assign(v=column), Y + 1, W, propensity=0.5)
+
+
+def test_arms_that_meet_or_are_apart_by_chance_are_no_leak():
+    row, school = np.arange(N), np.arange(N) % 10
+    frame = X.assign(
+        id=pd.Categorical(row),
+        school=pd.Categorical(school),
+        rank=school + 10 * W,
+        gaps=np.where(row < 2, np.nan, W + row / N),
+        empty=np.nan,
+    )
+    assert causal_sample(frame, Y, W, groups=school).X.shape == (N, 7)
+    assert causal_sample(frame[["id", "gaps", "empty"]], Y, W).X.shape == (N, 3)
+    with pytest.raises(ValueError, match=r"'school' decides.*groups="):
+        causal_sample(frame[["school"]], Y, W)
 
 
 def test_near_copies_and_constants_are_no_leak():

@@ -1,13 +1,12 @@
-"""Checks that training data can support a fit: its size, weights, arms, clusters and leaks."""
+"""Checks that training data can support a fit: its size, weights, arms and clusters."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from hterf._scoring.schema import MAX_COLUMNS, MAX_ROWS, Schema
+from hterf._scoring.schema import MAX_COLUMNS, MAX_ROWS
 from hterf._scoring.values import kind_of, show
 from hterf._training.vectors import Rows
 
@@ -16,7 +15,6 @@ MIN_CLUSTERS = 10
 MIN_CLUSTERS_PER_ARM = 4
 
 _WEIGHT_BITS = 32
-_SCREENED_ROWS = 32
 
 
 def check_shape(n_rows: int, n_columns: int) -> None:
@@ -106,57 +104,3 @@ def check_arms(treated: np.ndarray, cluster: np.ndarray | None, labels: tuple[An
                 f"Each arm needs at least {MIN_CLUSTERS_PER_ARM}, or the treatment's effect "
                 "cannot be told from the differences between clusters."
             )
-
-
-def check_leaks(schema: Schema, X: np.ndarray, y: np.ndarray, treated: np.ndarray) -> None:
-    """Refuse a feature that is the treatment or the outcome."""
-    for position in _relabellings(X, treated):
-        raise ValueError(
-            f"Column {schema.columns[position].name!r} of X is the treatment: it has one value in "
-            "the treated rows and another in the controls, so the arms have no overlap. "
-            "Drop it from X."
-        )
-    for position in _outcome_copies(schema, X, y):
-        raise ValueError(
-            f"Column {schema.columns[position].name!r} of X is the outcome: it matches y in every "
-            "row. Drop it from X, with anything else measured after the treatment."
-        )
-
-
-def _relabellings(X: np.ndarray, flag: np.ndarray) -> Iterator[int]:
-    """The columns that have one value where `flag` is set and another where it is not."""
-    sides = np.flatnonzero(flag), np.flatnonzero(~flag)
-    candidates = ~_same(X[sides[0][0]], X[sides[1][0]])
-    for side in sides:
-        candidates &= _same(X[_spread(side)], X[side[0]]).all(axis=0)
-    for position in np.flatnonzero(candidates):
-        if all(_same(X[side, position], X[side[0], position]).all() for side in sides):
-            yield int(position)
-
-
-def _outcome_copies(schema: Schema, X: np.ndarray, y: np.ndarray) -> Iterator[int]:
-    """The columns equal to y, also after rounding to float32 or naming its two values."""
-    low, high = y.argmin(), y.argmax()
-    if y[low] == y[high]:
-        return
-    screened = np.append(_spread(np.arange(len(y))), [low, high])
-    with np.errstate(over="ignore"):
-        for position in np.flatnonzero(_rounds_to(X[screened], y[screened, None]).all(axis=0)):
-            column = X[:, position]
-            if column[low] != column[high] and _rounds_to(column, y).all():
-                yield int(position)
-    if ((y == y[low]) | (y == y[high])).all():
-        yield from (j for j in _relabellings(X, y == y[high]) if schema.columns[j].levels)
-
-
-def _rounds_to(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return (x == y) | (x == y.astype(np.float32)) | (x.astype(np.float32) == y)
-
-
-def _same(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return (a == b) | (np.isnan(a) & np.isnan(b))
-
-
-def _spread(rows: np.ndarray) -> np.ndarray:
-    """A few of the rows, which rule out nearly every column before it is read in full."""
-    return rows[:: len(rows) // _SCREENED_ROWS + 1]

@@ -11,6 +11,7 @@ from hterf._scoring.schema import Schema
 from hterf._scoring.table import Table, is_plain, read_table
 from hterf._training import checks
 from hterf._training.columns import check_names, infer_column
+from hterf._training.leaks import check_leaks
 from hterf._training.treatment import read_treatment
 from hterf._training.vectors import Rows, renumber
 
@@ -110,7 +111,7 @@ def causal_sample(
     fitting = schema is None
     schema, features, dropped = _read_features(X, table, rows, schema)
     if fitting:
-        checks.check_leaks(schema, features, outcome, treated)
+        check_leaks(schema, features, outcome, treated, cluster)
     return Sample(
         schema=schema,
         X=features,
