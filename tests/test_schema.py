@@ -295,6 +295,37 @@ def test_large_integer_levels_stay_exact_beside_missing_values():
         assert_array_equal(schema.encode(X)[:, 0], [0, 1, np.nan])
 
 
+@pytest.mark.parametrize(
+    ("level", "respelled", "different"),
+    [
+        ("Orléans", "Orle\N{COMBINING ACUTE ACCENT}ans", "Orleans"),
+        ("New York", "new\N{NO-BREAK SPACE}york", "NewYork"),
+        ("7", "7.0", "07"),
+        ("1.1", " 1.1", "1.10"),
+        (0.1, np.float32(0.1), 0.1001),
+        (pd.Timestamp("2024-02-01"), "2024-02-01", "2024-02-01T09:00"),
+        ("2024-02-01", dt.datetime(2024, 2, 1), "2024-02-31"),
+        (pd.Timestamp("2024-02-01", tz="UTC"), "2024-02-01T01:00+01:00", "2024-02-01"),
+    ],
+)
+def test_a_level_is_known_however_a_program_respells_it(level, respelled, different):
+    schema = learn(pd.DataFrame({"v": pd.Categorical([level] * 2)}))
+    assert schema.encode_one({"v": respelled}) == 0
+    assert np.isnan(schema.encode_one({"v": different}))
+
+
+def test_levels_that_differ_only_in_spelling_stay_apart():
+    schema = Schema((Column("v", "category", (1, "7", "7.0", "NICE", "Nice")),), True)
+    new = pd.DataFrame({"v": ["1", "7", "7.0", "Nice", "nice"]})
+    assert_array_equal(schema.encode(new)[:, 0], [0, 1, 2, 4, np.nan])
+
+
+def test_a_list_of_series_is_not_read_by_position():
+    frame = pd.DataFrame({"a": [1, 2], "b": [3, 4]})
+    with pytest.raises(TypeError, match="DataFrame"):
+        learn(frame).encode([frame.iloc[0][::-1]])
+
+
 def test_a_schema_is_pickled_without_its_caches():
     frame = pd.DataFrame(records(30)).assign(code=pd.Categorical([0.5, 2, "a", np.inf, -1] * 6))
     schema = learn(frame)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import datetime
 import math
 import re
-from collections.abc import Callable
+import unicodedata
+from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NoReturn
@@ -53,6 +55,18 @@ def as_label(value: Any) -> Label:
 def label_order(label: Label) -> tuple[bool, Label]:
     """The sort key of levels: numbers, then text."""
     return isinstance(label, str), label
+
+
+def _loose(label: Label) -> Hashable:
+    """What is left of a label once the ways in which programs respell it are taken away."""
+    if isinstance(label, float) and abs(label) < LARGEST_EXACT_INTEGER:
+        return str(np.float32(label))
+    text = unicodedata.normalize("NFKC", str(label))
+    if re.match(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:|$)", text):
+        with suppress(ValueError):
+            return datetime.datetime.fromisoformat(text)
+    # A missing value turns a column of integers into floats, and so "7" into "7.0".
+    return text[:-2] if re.fullmatch(r"-?\d+\.0", text) else text.casefold()
 
 
 @dataclass(frozen=True)
@@ -130,13 +144,10 @@ class Column:
             return self._positions[label]
         # Levels are sorted with text last. A label of the other type can never match, and
         # to score it as unseen would hide that 75001 has become "75001".
-        if not isinstance(label, str):
-            if isinstance(self.levels[0], str):
-                self._refuse(show(value))
-            return math.nan
-        if not isinstance(self.levels[-1], str):
+        is_text = isinstance(label, str)
+        if is_text != isinstance(self.levels[-1 if is_text else 0], str):
             self._refuse(show(value))
-        return self._caseless_positions.get(label.casefold(), math.nan)
+        return self._loose_positions.get(_loose(label), math.nan)
 
     def _encode_datetime(self, value: Any) -> float:
         if kind_of(value) == "category":
@@ -179,13 +190,12 @@ class Column:
         return {level: float(position) for position, level in enumerate(self.levels)}
 
     @cached_property
-    def _caseless_positions(self) -> dict[str, float]:
-        """NaN where several levels differ only in case."""
-        positions: dict[str, float] = {}
+    def _loose_positions(self) -> dict[Hashable, float]:
+        """NaN where several levels differ only in their spelling."""
+        positions: dict[Hashable, float] = {}
         for level, position in self._positions.items():
-            if isinstance(level, str):
-                key = level.casefold()
-                positions[key] = math.nan if key in positions else position
+            key = _loose(level)
+            positions[key] = math.nan if key in positions else position
         return positions
 
     def _refuse(self, found: str) -> NoReturn:

@@ -110,8 +110,8 @@ def _arrow_table(table: Any) -> Table:
 
 
 def _stack_rows(rows: list[Any] | tuple[Any, ...]) -> np.ndarray:
-    if rows and isinstance(rows[0], Mapping):
-        raise TypeError("X is a list of mappings. Pass pandas.DataFrame(X) or polars.DataFrame(X).")
+    if rows and hasattr(rows[0], "keys"):  # as an array, pandas Series would lose their names
+        raise TypeError("X is a list of mappings or of Series. Pass pandas.DataFrame(X).")
     try:
         array = np.asarray(rows)
     except ValueError:
