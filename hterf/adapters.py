@@ -1,13 +1,17 @@
 """An hterf estimator under EconML's method names, for EconML's `DRTester` and for DoWhy."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
 
 from hterf._estimators.regression import RegressionForest
+from hterf._scoring.schema import Schema
 from hterf._statistics.estimates import Floats
+from hterf._training.sample import Sample, causal_sample
 
 __all__ = ["EconMLAdapter"]
 
@@ -45,30 +49,31 @@ class EconMLAdapter:
         """Fit the effect as a function of X, adjusting for both X and the confounders W.
 
         The estimator is fitted on both. `effect` will not be given W, so a regression forest then
-        averages the fitted effects given X, and is centred on the doubly robust average.
-        With W, the columns of both must be numeric.
+        averages the fitted effects given X, and is centered on the doubly robust average.
         """
         if X is None and W is None:
             raise ValueError("X and W are both None. Pass effect modifiers or confounders.")
-        features, self._hides_columns, self._given_x = X, False, None
-        if W is not None:
-            modifiers = [] if X is None else list(_numeric_columns(X))
-            others = [
-                column
-                for column in _numeric_columns(W)
-                if not any(np.array_equal(column, each, equal_nan=True) for each in modifiers)
-            ]
-            if others:
-                features, self._hides_columns = np.column_stack(modifiers + others), True
-        shared: dict[str, Any] = {"sample_weight": sample_weight, "groups": groups}
-        self.estimator_ = fitted = clone(self.estimator).fit(features, Y, treatment=T, **shared)
+        given = {
+            "control": self.estimator.control,
+            "sample_weight": sample_weight,
+            "groups": groups,
+        }
+        samples = [
+            causal_sample(_as_table(each), Y, T, **given) for each in (X, W) if each is not None
+        ]
+        sample = samples[0]
+        if len(samples) == 2:
+            sample.rows.check_index(W, "W")
+            sample = _side_by_side(*samples)
+        self.estimator_ = fitted = clone(self.estimator)._fit_sample(sample)
+        self._hides_columns, self._given_x = X is None or sample is not samples[0], None
         if self._hides_columns:
             self._offset = fitted.average_effect().estimate
         if self._hides_columns and X is not None:
+            effects, no_arms = fitted._predict_encoded(sample.X), np.zeros_like(sample.treated)
             forest = RegressionForest(random_state=fitted.random_state, n_jobs=fitted.n_jobs)
-            self._given_x = forest.fit(X, fitted.predict(features), **shared)
-            means = forest.predict(X)[fitted._sample.kept]
-            self._offset -= np.average(means, weights=fitted._sample.weight)
+            self._given_x = forest._fit_sample(replace(samples[0], y=effects, treated=no_arms))
+            self._offset -= np.average(forest._predict_encoded(samples[0].X), weights=sample.weight)
         return self
 
     def effect(self, X: Any = None, *, T0: Any = None, T1: Any = None) -> Floats:
@@ -78,10 +83,10 @@ class EconMLAdapter:
         """
         sign = self._sign(T0, T1)
         if not self._hides_columns:
-            return sign * self.estimator_.predict(X)
+            return sign * self.estimator_.predict(_as_table(X))
         if self._given_x is None:
             return np.full(1 if X is None else len(X), sign * self._offset)
-        return sign * (self._given_x.predict(X) + self._offset)
+        return sign * (self._given_x.predict(_as_table(X)) + self._offset)
 
     def effect_interval(
         self, X: Any = None, *, T0: Any = None, T1: Any = None, alpha: float = 0.05
@@ -96,11 +101,12 @@ class EconMLAdapter:
             average = self.estimator_.average_effect(level=1 - alpha)
             ends = np.tile([average.lower, average.upper], (1 if X is None else len(X), 1))
         else:
-            ends = self.estimator_.predict_interval(X, level=1 - alpha)
+            ends = self.estimator_.predict_interval(_as_table(X), level=1 - alpha)
         lower, upper = np.sort(self._sign(T0, T1) * ends, axis=1).T
         return lower, upper
 
     def _sign(self, before: Any, after: Any) -> int:
+        check_is_fitted(self.estimator_)
         labels = list(self.estimator_.treatments_)
         for name, label in (("T0", before), ("T1", after)):
             if label is not None and (np.ndim(label) or label not in labels):
@@ -110,6 +116,30 @@ class EconMLAdapter:
         )
 
 
-def _numeric_columns(table: Any) -> Floats:
-    values = np.asarray(table, dtype=np.float64)
-    return values.reshape(len(values), -1).T
+def _as_table(data: Any) -> Any:
+    """EconML takes a vector for one column."""
+    if len(getattr(data, "shape", ())) != 1:
+        return data
+    return data.to_frame() if hasattr(data, "to_frame") else np.asarray(data)[:, None]
+
+
+def _side_by_side(first: Sample, second: Sample) -> Sample:
+    """`first`, with the columns of `second` that it lacks. It is `first` itself if none are."""
+    added = [
+        position
+        for position, values in enumerate(second.X.T)
+        if not any(np.array_equal(values, known, equal_nan=True) for known in first.X.T)
+    ]
+    if not added:
+        return first
+    columns = [*first.schema.columns, *(second.schema.columns[position] for position in added)]
+    distinct = len({column.name.strip() for column in columns}) == len(columns)
+    named = first.schema.named and second.schema.named and distinct
+    if not named:
+        columns = [replace(column, name=f"x{position}") for position, column in enumerate(columns)]
+    return replace(
+        first,
+        schema=Schema(tuple(columns), named),
+        X=np.ascontiguousarray(np.hstack([first.X, second.X[:, added]])),
+        dropped_X=np.ascontiguousarray(np.hstack([first.dropped_X, second.dropped_X[:, added]])),
+    )

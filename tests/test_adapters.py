@@ -47,6 +47,18 @@ def test_confounders_are_adjusted_for_though_effect_is_not_given_them(data):
     assert 1.6 < lower < adapter.effect() < upper < 2.4
 
 
+def test_confounders_are_read_as_any_features_are(data):
+    side = pd.DataFrame({"side": np.where(data.z > 0, "high", "low"), "z": data.z})
+    weight = np.arange(len(data)) >= 10
+    adapter = EconMLAdapter(forest()).fit(data.y, data.w, X=data.x, W=side, sample_weight=weight)
+    direct = forest().fit(data[["x"]].join(side), data.y, data.w, sample_weight=weight)
+    assert_array_equal(adapter.estimator_.oob_prediction_, direct.oob_prediction_)
+    assert list(adapter.estimator_.feature_names_in_) == ["x", "side", "z"]
+    assert_allclose(adapter.effect(np.array([-1, 1])), [1, 3], atol=0.35)
+    with pytest.raises(ValueError, match="index of W"):
+        adapter.fit(data.y.to_numpy(), data.w.to_numpy(), X=data.x, W=side.sort_values("z"))
+
+
 def test_econml_tester(data):
     validate = pytest.importorskip("econml.validate")
     X, y, w = data[["x", "z"]].to_numpy(), data.y.to_numpy(), data.w.to_numpy()

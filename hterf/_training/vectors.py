@@ -47,8 +47,7 @@ class Rows(NamedTuple):
                 f"{name} has {len(values.data):,} values, but there are {self.n_rows:,} rows. "
                 "Pass one value per row."
             )
-        if self.labels is not None and is_from("pandas", vector, "Series", "DataFrame"):
-            self._check_index(vector.index, name)
+        self.check_index(vector, name)
         return values if self.kept is None else values.take(self.kept)
 
     def numbers(self, vector: Any, name: str) -> np.ndarray:
@@ -111,6 +110,22 @@ class Rows(NamedTuple):
                 )
         return renumber(ids)
 
+    def check_index(self, data: Any, name: str) -> None:
+        """Refuse a pandas object of the right length whose rows are labelled otherwise."""
+        if self.labels is None or not is_from("pandas", data, "Series", "DataFrame"):
+            return
+        if data.index.equals(self.labels):
+            return
+        # Equal labels can still compare unequal as indexes, when their dtypes differ.
+        for row, (found, wanted) in enumerate(zip(data.index, self.labels, strict=True)):
+            if as_label(found) != as_label(wanted):
+                raise ValueError(
+                    f"The index of {name} differs from that of {self.source}: row {row} is "
+                    f"labelled {show(found)}, not {show(wanted)}. Align it with "
+                    f".loc[{self.source}.index], or pass .to_numpy() if the rows already "
+                    "match by position."
+                )
+
     def where(self, faulty: np.ndarray, shown: np.ndarray | None = None) -> str:
         """Count the faulty rows and point to the first, by its position in the user's data."""
         count, first = int(np.count_nonzero(faulty)), int(faulty.argmax())
@@ -132,19 +147,6 @@ class Rows(NamedTuple):
                 f"{self.where(faulty)} ({show(first)}){also}. Convert it to numbers (read_csv has "
                 "options for the decimal mark and missing values), or two labels to 0 and 1."
             )
-
-    def _check_index(self, index: Any, name: str) -> None:
-        if index.equals(self.labels):
-            return
-        # Equal labels can still compare unequal as indexes, when their dtypes differ.
-        for row, (found, wanted) in enumerate(zip(index, self.labels, strict=True)):
-            if as_label(found) != as_label(wanted):
-                raise ValueError(
-                    f"The index of {name} differs from that of {self.source}: row {row} is "
-                    f"labelled {show(found)}, not {show(wanted)}. Align it with "
-                    f".loc[{self.source}.index], or pass .to_numpy() if the rows already "
-                    "match by position."
-                )
 
 
 def titled(vector: Any, name: str) -> str:
