@@ -16,7 +16,10 @@ from sklearn.utils.validation import check_is_fitted
 from hterf._analysis.covariates import SECONDS_PER_DAY, decode, find_column
 from hterf._analysis.evaluate import Evaluation
 from hterf._analysis.summary import NO_HETEROGENEITY
-from hterf._scoring.schema import Column
+from hterf._estimators.base import CausalEstimator, Estimator
+from hterf._estimators.forest import ForestEstimator
+from hterf._scoring.arguments import count
+from hterf._scoring.column import Column
 from hterf._statistics.averages import average_effect
 from hterf._statistics.estimates import Codes, Estimate, Floats, NotEstimable
 
@@ -28,12 +31,14 @@ _SHARES = np.linspace(0.05, 1, 20)
 
 def effects(estimator: Any, X: Any = None, *, ax: Axes | None = None) -> Axes:
     """Draw the distribution of fitted effects: of the training rows, or of the rows X."""
-    check_is_fitted(estimator)
+    _check_fitted(estimator, Estimator, "estimator")
     if X is None:
         values, weight = _training_effects(estimator), estimator._sample.weight
     else:
         values = estimator.predict(X)
         weight = np.ones(len(values))
+    if not len(values):
+        raise ValueError("X has no rows, so there are no effects to draw.")
     ax = _axes(ax, "fitted effect", "share of rows")
     if np.ptp(values) > 1e-9 * np.abs(values).max():
         ax.hist(values, bins=40, weights=weight / weight.sum())
@@ -58,6 +63,8 @@ def effect_by(
     its 20 commonest levels. Rows with no comparable row in the other arm are left out, and a bin
     or level whose effect cannot be estimated is left blank.
     """
+    _check_fitted(estimator, CausalEstimator, "causal estimator")
+    count(n_bins, "n_bins")
     evidence, sample = estimator._evidence(), estimator._sample
     position = find_column(sample.schema, column, "column")
     described, values = sample.schema.columns[position], sample.X[:, position]
@@ -84,17 +91,17 @@ def effect_by(
         ax.set_ylim(bottom=1.2 * len(members) - 0.5)  # room for the legend
         ax.axvline(0, color="grey", linewidth=0.8)
     else:
-        centres: Any = np.array([np.median(values[rows]) for rows in members])
+        centers: Any = np.array([np.median(values[rows]) for rows in members])
         name = described.name
         if described.kind == "datetime":
-            centres = centres.astype("datetime64[s]")
+            centers = centers.astype("datetime64[s]")
         elif described.kind == "duration":
-            centres, name = centres / SECONDS_PER_DAY, f"{name} (days)"
+            centers, name = centers / SECONDS_PER_DAY, f"{name} (days)"
         if hidden := np.count_nonzero(~np.isfinite(values)):
             name += f" (not shown: {hidden:,} rows without a finite value)"
         ax = _axes(ax, name, "effect")
-        _band(ax, centres, estimates, label, marker="o")
-        ax.plot(centres, means, "--", color="C1", label="mean fitted effect")
+        _band(ax, centers, estimates, label, marker="o")
+        ax.plot(centers, means, "--", color="C1", label="mean fitted effect")
         if described.kind == "datetime":
             ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
     left_out = evidence.unmatched_share
@@ -104,9 +111,9 @@ def effect_by(
 
 def importance(estimator: Any, *, n_columns: int = 15, ax: Axes | None = None) -> Axes:
     """Draw a forest's `feature_importances_`, for the `n_columns` most important columns."""
-    check_is_fitted(estimator)
+    _check_fitted(estimator, ForestEstimator, "forest")
     values = estimator.feature_importances_
-    top = np.argsort(-values, kind="stable")[:n_columns]
+    top = np.argsort(-values, kind="stable")[: count(n_columns, "n_columns")]
     ax = _axes(ax, "importance", "")
     ax.barh(np.arange(len(top)), values[top])
     names = estimator._sample.schema.names
@@ -121,6 +128,7 @@ def importance(estimator: Any, *, n_columns: int = 15, ax: Axes | None = None) -
 
 def overlap(estimator: Any, *, ax: Axes | None = None) -> Axes:
     """Draw each arm's propensities, and shade those at which the other arm is lacking."""
+    _check_fitted(estimator, CausalEstimator, "causal estimator")
     evidence = estimator._evidence()
     propensity = evidence.propensity
     ax = _axes(ax, "propensity (probability of treatment)", "share of the arm")
@@ -213,6 +221,12 @@ def _interval_label(result: Evaluation) -> str:
     return f"{100 * result.autoc.level:g}% interval"
 
 
+def _check_fitted(estimator: Any, kind: type, noun: str) -> None:
+    if not isinstance(estimator, kind):
+        raise TypeError(f"This plot needs a fitted hterf {noun}, not a {type(estimator).__name__}.")
+    check_is_fitted(estimator)
+
+
 def _check_evaluation(result: Evaluation) -> None:
     if not isinstance(result, Evaluation):
         raise TypeError(f"result must come from hterf.evaluate; got {type(result).__name__}.")
@@ -220,7 +234,7 @@ def _check_evaluation(result: Evaluation) -> None:
 
 def _training_effects(estimator: Any) -> Floats:
     """Out of bag for a forest, in sample otherwise."""
-    if hasattr(estimator, "oob_prediction_"):
+    if isinstance(estimator, ForestEstimator):
         return estimator.oob_prediction_[estimator._sample.kept]
     return estimator._predict_encoded(estimator._sample.X)
 
@@ -235,8 +249,6 @@ def _bins(column: Column, values: Floats, n_bins: int) -> list[Codes]:
     rows = np.flatnonzero(np.isfinite(values))
     if not len(rows):
         raise ValueError(f"Column {column.name!r} has no finite value to plot against.")
-    if n_bins < 1:
-        raise ValueError(f"n_bins must be 1 or more; got {n_bins!r}.")
     cuts = np.unique(values[rows])
     if len(cuts) > n_bins:
         cuts = np.quantile(values[rows], np.arange(1, n_bins) / n_bins, method="lower")

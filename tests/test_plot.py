@@ -107,3 +107,15 @@ def test_curves_and_their_bands(forest, result, ax, draw, method):
     assert ax.collections[0].get_paths()[0].vertices[:, 1].max() == max(e.upper for e in expected)
     with pytest.raises(TypeError, match="evaluate"):
         draw(forest, ax=ax)
+
+
+def test_what_cannot_be_drawn_is_named(data, forest, ax):
+    regression = hterf.RegressionForest(20, n_jobs=1).fit(data["X"], data["y"])
+    with pytest.raises(TypeError, match="causal estimator, not a RegressionForest"):
+        plot.overlap(regression, ax=ax)
+    with pytest.raises(TypeError, match="forest, not a TLearner"):
+        plot.importance(hterf.TLearner(), ax=ax)
+    with pytest.raises(ValueError, match="no rows"):
+        plot.effects(forest, data["X"].head(0), ax=ax)
+    with pytest.raises(ValueError, match="n_bins"):
+        plot.effect_by(forest, "day", n_bins=2.5, ax=ax)
