@@ -15,10 +15,10 @@ from hterf._statistics import jackknife, neighbours
 from hterf.datasets import make_customers, make_steps
 
 
-@pytest.mark.parametrize("pairs_in_memory", [100, 2000, 1 << 21])
+@pytest.mark.parametrize("pairs_per_task", [100, 2000, 1 << 21])
 @pytest.mark.parametrize("weighted", [False, True])
-def test_forest_weights_reproduce_predict(monkeypatch, weighted, pairs_in_memory):
-    monkeypatch.setattr(neighbours, "PAIRS_IN_MEMORY", pairs_in_memory)
+def test_forest_weights_reproduce_predict(monkeypatch, weighted, pairs_per_task):
+    monkeypatch.setattr(neighbours, "PAIRS_PER_TASK", pairs_per_task)
     data, rows = make_customers(500, random_state=0), np.arange(500)
     given = {"sample_weight": rows % 4, "groups": rows // 5} if weighted else {}
     model = HTERF(21, min_samples_leaf=2, random_state=0)
@@ -33,13 +33,13 @@ def test_forest_weights_reproduce_predict(monkeypatch, weighted, pairs_in_memory
     assert model.forest_weights(X[:0]).shape == (0, 500)
 
 
-def test_forest_weights_do_not_swell_a_pickle():
+def test_forest_weights_do_not_depend_on_how_the_work_is_divided(monkeypatch):
     data = make_steps(200, 2, random_state=0)
-    model = HTERF(20, centering=None, random_state=0).fit(data.X, data.y, data.treatment)
-    size, alpha = len(pickle.dumps(model)), model.forest_weights(data.X)
-    assert len(pickle.dumps(model)) < 1.1 * size
-    restored = pickle.loads(pickle.dumps(model))
-    assert_array_equal(restored.forest_weights(data.X).toarray(), alpha.toarray())
+    model = HTERF(20, centering=None, n_jobs=1, random_state=0).fit(data.X, data.y, data.treatment)
+    alpha = model.forest_weights(data.X).toarray()
+    monkeypatch.setattr(neighbours, "PAIRS_PER_TASK", 700)
+    restored = pickle.loads(pickle.dumps(model)).set_params(n_jobs=3)
+    assert_array_equal(restored.forest_weights(data.X).toarray(), alpha)
 
 
 @pytest.mark.parametrize(("n_treated", "learns_from"), [(60, 0), (110, 0), (111, 1), (160, 1)])

@@ -14,7 +14,7 @@ from hterf._scoring.forest import Cells
 from hterf._splitter import Criterion
 from hterf._statistics.baselines import one_arm_baseline
 from hterf._statistics.jackknife import jackknife_variance, trees_needed
-from hterf._statistics.neighbours import MOST_PAIRS_KEPT, forest_weights, neighbourhoods
+from hterf._statistics.neighbours import forest_weights
 from hterf._statistics.propensity import check_overlap, check_separation
 from hterf._training.grow import Grown, Nursery
 from hterf._training.sampling import Subsampling
@@ -96,11 +96,7 @@ class HTERF(CausalEstimator, IntervalForest):
             the treated, less that over the controls.
         """
         cells, kept = self._cells(self._encode(X)), self._sample.kept
-        forest = self._grown.forest
-        runs = neighbourhoods(self._grown, self._subsampling, self._sample)
-        if forest.n_trees * len(kept) <= MOST_PAIRS_KEPT:
-            runs = iter(self._once("neighbourhoods", lambda: list(runs)))
-        alpha = forest_weights(forest, runs, cells)
+        alpha = forest_weights(self._grown, self._subsampling, self._sample, cells, self.n_jobs)
         columns = np.flatnonzero(kept)[alpha.indices]
         return sparse.csr_array((alpha.data, columns, alpha.indptr), (len(cells.X), len(kept)))
 

@@ -1,86 +1,57 @@
 """The weight that an HTERF forest gives each training row: Equations 3.3 and 3.4."""
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
-
 import numpy as np
 from scipy import sparse
 
+from hterf._neighbours import Members
 from hterf._nodes import nearest_usable
-from hterf._scoring.forest import Cells, Forest
+from hterf._scoring.forest import Cells
+from hterf._scoring.threads import map_threads
 from hterf._training.grow import Grown
 from hterf._training.sample import Sample
 from hterf._training.sampling import Subsampling, Units, draw_roles
 from hterf._tree import Role
 
-PAIRS_IN_MEMORY = 1 << 21  # of a row and a tree
-MOST_PAIRS_KEPT = 1 << 23  # between calls: some tens of megabytes
-
-
-class Neighbourhoods(NamedTuple):
-    """The estimation rows behind each leaf of a run of trees."""
-
-    trees: range
-    of_leaf: np.ndarray  # (nodes from the first root on,) a leaf's row of `shares`
-    shares: sparse.csr_array  # (neighbourhoods, training rows), summing to 1 over each arm
-
-
-def neighbourhoods(
-    grown: Grown, subsampling: Subsampling, sample: Sample
-) -> Iterator[Neighbourhoods]:
-    """Those of all the trees. A leaf that lacks an arm has its nearest ancestor's with both."""
-    forest, units = grown.forest, Units.of(sample.treated, sample.cluster)
-    training = Cells.of(sample.X, sample.schema.n_levels)
-    starts = np.append(forest.roots, len(forest.jump))
-    step = max(1, PAIRS_IN_MEMORY // len(sample.X))
-    for first in range(0, forest.n_trees, step):
-        trees = range(first, min(first + step, forest.n_trees))
-        jump = forest.jump[starts[first] : starts[trees.stop]]
-        estimates = draw_roles(units, subsampling, grown.seed, trees).T == Role.ESTIMATES
-        pairs = np.flatnonzero(estimates)
-        row = pairs // len(trees)
-        leaf = forest.leaves(training, first, step).take(pairs) - starts[first]
-        members = sparse.csr_array((sample.weight[row], (leaf, row)), (len(jump), len(sample.X)))
-
-        under = _leaves_under(jump)
-        arm_weight = under @ (members @ np.column_stack([~sample.treated, sample.treated]))
-        source = nearest_usable(jump, (arm_weight > 0).all(axis=1).view(np.uint8))
-        nodes = np.unique(source[jump == 0])
-        shares = under[nodes] @ members
-        node = np.repeat(nodes, np.diff(shares.indptr))
-        shares.data /= arm_weight.take(2 * node + sample.treated[shares.indices])
-        yield Neighbourhoods(trees, np.searchsorted(nodes, source), shares)
+PAIRS_PER_TASK = 1 << 19  # of a row and a tree
 
 
 def forest_weights(
-    forest: Forest, runs: Iterable[Neighbourhoods], cells: Cells
+    grown: Grown, subsampling: Subsampling, sample: Sample, cells: Cells, n_jobs: int | None
 ) -> sparse.csr_array:
     """(rows, training rows). Each row sums to 1 over the treated, and to 1 over the controls."""
+    forest, units = grown.forest, Units.of(sample.treated, sample.cluster)
+    training, arm = Cells.of(sample.X, sample.schema.n_levels), sample.treated.view(np.uint8)
 
-    def summed(run: Neighbourhoods, rows: slice) -> sparse.csr_array:
-        leaves = forest.leaves(cells.rows(rows), run.trees.start, len(run.trees))
-        picked = run.of_leaf.take(leaves.ravel() - forest.roots[run.trees.start])
-        row_starts = np.arange(len(leaves) + 1) * len(run.trees)
-        shape = len(leaves), run.shares.shape[0]
-        return sparse.csr_array((np.ones(len(picked)), picked, row_starts), shape) @ run.shares
+    def neighbourhoods(trees: range) -> tuple[sparse.csr_array, np.ndarray]:
+        """The shares in the nodes that the rows use, and (rows, trees) which one each uses."""
+        estimates = draw_roles(units, subsampling, grown.seed, trees) == Role.ESTIMATES.value
+        members = Members(
+            forest, trees.start, estimates.view(np.uint8), *training, arm, sample.weight
+        )
+        # A leaf that lacks an arm has the rows of its nearest ancestor with both.
+        usable = np.logical_and(*np.transpose(members.arm_weight))
+        source = nearest_usable(members.jump, usable.view(np.uint8))
+        leaves = forest.leaves(cells, trees.start, len(trees)) - forest.roots[trees.start]
+        nodes, used = np.unique(source[leaves], return_inverse=True)
+        shares = sparse.csr_array(members.shares(nodes.astype(np.intp)), (len(nodes), len(arm)))
+        return shares, used
 
-    def weights(run: Neighbourhoods) -> sparse.csr_array:
-        step = max(1, PAIRS_IN_MEMORY // len(run.trees))
-        begins = range(0, max(len(cells.X), 1), step)
-        return sparse.vstack([summed(run, slice(begin, begin + step)) for begin in begins])
+    by_run, used_by_run = zip(*map_threads(neighbourhoods, _runs(forest.n_trees, len(arm)), n_jobs))
+    shares = sparse.vstack(by_run)
+    firsts = np.cumsum([0] + [run.shape[0] for run in by_run])
 
-    return sum(map(weights, runs)) / forest.n_trees
+    def average(rows: range) -> sparse.csr_array:
+        """A row adds up its trees in their order, however the work was divided."""
+        used = np.hstack([first + run[rows] for first, run in zip(firsts, used_by_run)]).ravel()
+        starts = np.arange(len(rows) + 1) * forest.n_trees
+        parts = np.full(len(used), 1 / forest.n_trees)
+        return sparse.csr_array((parts, used, starts), (len(rows), firsts[-1])) @ shares
+
+    pairs_each = forest.n_trees * max(1, shares.nnz // max(1, shares.shape[0]))
+    return sparse.vstack(list(map_threads(average, _runs(len(cells.X), pairs_each), n_jobs)))
 
 
-def _leaves_under(jump: np.ndarray) -> sparse.csr_array:
-    """(nodes, nodes): 1 where the column is a leaf in the row's subtree."""
-    parent = np.full(len(jump), -1)
-    splits = np.flatnonzero(jump)
-    parent[splits + jump[splits]] = parent[splits + jump[splits] + 1] = splits
-    leaves = np.flatnonzero(jump == 0)
-    pairs = [np.array([leaves, leaves])]
-    while pairs[-1].size:
-        ancestor, leaf = parent[pairs[-1][0]], pairs[-1][1]
-        pairs.append(np.array([ancestor, leaf])[:, ancestor >= 0])
-    ancestor, leaf = np.concatenate(pairs, axis=1)
-    return sparse.csr_array((np.ones(len(leaf)), (ancestor, leaf)), (len(jump), len(jump)))
+def _runs(count: int, pairs_each: int) -> list[range]:
+    """Runs that cover range(count); an empty one if there is nothing to cover."""
+    step = max(1, PAIRS_PER_TASK // pairs_each)
+    return [range(count)[first : first + step] for first in range(0, max(count, 1), step)]
