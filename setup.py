@@ -22,7 +22,7 @@ extensions = [
         f"hterf.{source.stem}",
         [source.as_posix()],
         include_dirs=["hterf"],
-        depends=["hterf/_simd.h"],
+        depends=[header.as_posix() for header in Path("hterf").glob("*.h")],
         extra_compile_args=flags,
         define_macros=[("Py_LIMITED_API", "0x030B0000")] if stable_abi else [],
         py_limited_api=stable_abi,

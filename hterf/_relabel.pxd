@@ -1,6 +1,5 @@
-from libc.stdint cimport uint32_t
-
-from hterf._splitter cimport Search, Sums
+from hterf._partition cimport Part
+from hterf._splitter cimport Search
 
 ctypedef struct Observed:
     # By training row.
@@ -9,10 +8,5 @@ ctypedef struct Observed:
     const double* outcome
 
 
-cdef Sums set_pseudo_outcomes(
-    Sums* sums, const uint32_t* ids, Py_ssize_t count, const uint32_t* row_of_id, Observed rows
-) noexcept nogil
-
-cdef void centre_outcomes(
-    Sums* sums, const uint32_t* ids, Py_ssize_t count, Search* search
-) noexcept nogil
+cdef void set_pseudo_outcomes(const Part* part, Observed rows) noexcept nogil
+cdef void center_outcomes(const Part* part, Search* search) noexcept nogil

@@ -6,38 +6,62 @@
 #ifndef HTERF_SIMD_H
 #define HTERF_SIMD_H
 
+#include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* Four doubles in one register. */
-#ifdef __GNUC__
-typedef double Lanes __attribute__((vector_size(32)));
-#define LANE(lanes, i) (lanes)[i]
-#else
-typedef struct { double at[4]; } Lanes;
-#define LANE(lanes, i) (lanes).at[i]
+#if defined(__GNUC__) && defined(__x86_64__)
+#define X86_VECTORS
 #endif
 
-#define LANEWISE(name, expression)                   \
-    static inline Lanes name(Lanes x, Lanes y) {     \
-        Lanes result;                                \
-        for (int i = 0; i < 4; i++) {                \
-            double a = LANE(x, i), b = LANE(y, i);   \
-            LANE(result, i) = (expression);          \
-        }                                            \
-        return result;                               \
-    }
-LANEWISE(lanes_min, a < b ? a : b)
-LANEWISE(lanes_max, a > b ? a : b)
-#ifdef __GNUC__
+/* Four doubles: one register with AVX, and otherwise two. */
+#ifdef X86_VECTORS
+typedef double Lanes __attribute__((vector_size(32)));
 #define lanes_add(x, y) ((x) + (y))
 #define lanes_subtract(x, y) ((x) - (y))
-#define prefetch __builtin_prefetch
+#define LANEWISE(name, beats)                                               \
+    static inline Lanes name(Lanes x, Lanes y) {                            \
+        Lanes result;                                                       \
+        for (int i = 0; i < 4; i++) result[i] = x[i] beats y[i] ? x[i] : y[i]; \
+        return result;                                                      \
+    }
+LANEWISE(lanes_min, <)
+LANEWISE(lanes_max, >)
 #else
-LANEWISE(lanes_add, a + b)
-LANEWISE(lanes_subtract, a - b)
+#if defined(__aarch64__) || defined(_M_ARM64)
+#include <arm_neon.h>
+typedef struct { float64x2_t low, high; } Lanes;
+#define ON_PAIRS(operation) v##operation##q_f64
+#elif defined(__SSE2__) || defined(_M_X64)
+#include <emmintrin.h>
+typedef struct { __m128d low, high; } Lanes;
+#define ON_PAIRS(operation) _mm_##operation##_pd
+#else
+typedef struct { double first, second; } Pair;
+typedef struct { Pair low, high; } Lanes;
+#define ON_PAIRS(operation) pair_##operation
+#define pair_add(x, y) {x.first + y.first, x.second + y.second}
+#define pair_sub(x, y) {x.first - y.first, x.second - y.second}
+#define pair_min(x, y) {fmin(x.first, y.first), fmin(x.second, y.second)}
+#define pair_max(x, y) {fmax(x.first, y.first), fmax(x.second, y.second)}
+#endif
+#define LANEWISE(name, on_pairs)                                            \
+    static inline Lanes name(Lanes x, Lanes y) {                            \
+        return (Lanes){on_pairs(x.low, y.low), on_pairs(x.high, y.high)};   \
+    }
+LANEWISE(lanes_add, ON_PAIRS(add))
+LANEWISE(lanes_subtract, ON_PAIRS(sub))
+LANEWISE(lanes_min, ON_PAIRS(min))
+LANEWISE(lanes_max, ON_PAIRS(max))
+#endif
+
+#ifdef __GNUC__
+#define prefetch __builtin_prefetch
+#define KEEP_LOOP _Pragma("GCC unroll 4")
+#else
 #define prefetch(address)
+#define KEEP_LOOP
 #endif
 
 static inline Lanes lanes_load(const void *source) {
@@ -55,10 +79,22 @@ static inline int64_t bits_of(double value) {
     return bits;
 }
 
+/* Add a value to those of eight sums whose mask is all ones. Unrolled, the loop is not vectorised. */
+#define ADD_MASKED(name, Type)                                               \
+    static inline void name(Type *sums, Type value, const int64_t *masks) {  \
+        KEEP_LOOP for (int k = 0; k < 8; k++) {                              \
+            union { Type value; int64_t bits; } term = {value};              \
+            term.bits &= masks[k];                                           \
+            sums[k] += term.value;                                           \
+        }                                                                    \
+    }
+ADD_MASKED(add_masked_double, double)
+ADD_MASKED(add_masked_integer, int64_t)
+
 enum { BASELINE, AVX2, AVX512 };
 static int instruction_set = BASELINE;
 
-#if defined(__GNUC__) && defined(__x86_64__)
+#ifdef X86_VECTORS
 #include <immintrin.h>
 
 #define FOR_AVX2 __attribute__((target("avx2,bmi2,popcnt")))
@@ -89,45 +125,11 @@ static inline void choose_instruction_set(void) {
         else name##_baseline(job);                                        \
     }
 
-FOR_AVX512 static inline void deal_avx512(uint32_t *values, uint32_t *spare, __m512i sixteen,
-                                          __mmask16 left, __mmask16 right) {
-    /* A full-width store could run past the node, into rows that are still to be read. */
-    __mmask16 packed = (__mmask16)((1u << __builtin_popcount(left)) - 1);
-    _mm512_mask_storeu_epi32(values, packed, _mm512_maskz_compress_epi32(left, sixteen));
-    _mm512_storeu_si512(spare, _mm512_maskz_compress_epi32(right, sixteen));
-}
-
-FOR_AVX512 static inline ptrdiff_t separate_avx512(
-    uint32_t *ids, uint32_t *ranks, ptrdiff_t count, const uint8_t *goes_right,
-    uint32_t *spare_ids, uint32_t *spare_ranks) {
-    ptrdiff_t n_left = 0, n_right = 0;
-    for (ptrdiff_t i = 0; i < count; i += 16) {
-        __mmask16 inside = count - i < 16 ? (__mmask16)((1u << (count - i)) - 1) : 0xFFFF;
-        __m512i sixteen = _mm512_loadu_si512(ids + i);
-        /* Sixteen plain loads measure faster than one gather. */
-        unsigned low = 0, high = 0;
-        for (int k = 7; k >= 0; k--) {
-            low = 2 * low + goes_right[((volatile uint32_t *)ids)[i + k]];
-            high = 2 * high + goes_right[((volatile uint32_t *)ids)[i + k + 8]];
-        }
-        __mmask16 right = inside & (low | high << 8);
-        __mmask16 left = inside & ~right;
-        deal_avx512(ids + n_left, spare_ids + n_right, sixteen, left, right);
-        if (ranks)
-            deal_avx512(ranks + n_left, spare_ranks + n_right, _mm512_loadu_si512(ranks + i),
-                        left, right);
-        n_left += __builtin_popcount(left);
-        n_right += __builtin_popcount(right);
-    }
-    return n_left;
-}
-
 #else
 static inline void choose_instruction_set(void) {}
 #define DISPATCHED(name)      \
     static void name(void *); \
     static inline void name##_dispatched(void *job) { name(job); }
-#define separate_avx512(...) 0
 #endif
 
 #endif

@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libc.stdint cimport int64_t
 
 
 cdef extern from "_simd.h" nogil:
@@ -12,13 +12,12 @@ cdef extern from "_simd.h" nogil:
     Lanes lanes_min(Lanes x, Lanes y)
     Lanes lanes_max(Lanes x, Lanes y)
     int64_t bits_of(double value)
+    void add_masked_double(double* sums, double value, const int64_t* masks)
+    void add_masked_integer(int64_t* sums, int64_t value, const int64_t* masks)
     void prefetch(const void* address)
 
     enum:
+        AVX2
         AVX512
     int instruction_set
     void choose_instruction_set()
-    Py_ssize_t separate_avx512(
-        uint32_t* ids, uint32_t* ranks, Py_ssize_t count, const uint8_t* goes_right,
-        uint32_t* spare_ids, uint32_t* spare_ranks,
-    )

@@ -1,6 +1,13 @@
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 
+cdef extern from *:
+    """
+    #define NEGLIGIBLE 1e-22
+    """
+    # A squared difference this small, in units of the outcome's variance, is rounding.
+    const double NEGLIGIBLE
+
 cpdef enum Criterion:
     VARIANCE  # CART: reads the treated sums only
     DIFFERENCE  # the paper's Equation 3.1
@@ -11,7 +18,7 @@ cdef enum:
     QUEUE = 256  # cuts that wait before they are scored
 
 ctypedef struct Sums:
-    # Outcomes are weighted, and centred on the node's mean in their arm.
+    # Outcomes are weighted, and centered on the node's mean in their arm.
     double treated_weight
     double control_weight
     double treated_outcome
@@ -21,7 +28,10 @@ ctypedef struct Sums:
 ctypedef int64_t Tally
 
 ctypedef struct Column:
-    # One node's rows in order of value. Equal values have equal ranks; missing ones come last.
+    # A node's items, which are rows or levels, in order. Cut i puts items 0..i on the left.
+    # Equal values have equal ranks; missing ones come last.
+    const Sums* sums  # by id
+    const Tally* tallies  # by id
     const uint32_t* ids
     const uint32_t* ranks  # NULL if there are no ties
     Py_ssize_t n_rows
@@ -37,13 +47,11 @@ ctypedef struct Split:
 
 ctypedef struct Search:
     Criterion criterion
-    const Sums* sums  # by row id
-    const Tally* tallies  # by row id
-
     Sums total
     Tally tally
     Tally least  # the smallest legal child
-    double chance_gain  # mean gain of one cut through noise; set if there are categories
+    double size  # a cut with shares q and 1 - q of each arm gains q (1 - q) difference^2 size
+    double chance_gain  # the mean gain of one cut through noise
     Column column
     Split best
 
@@ -75,6 +83,10 @@ cdef inline uint64_t shortfall(Tally surplus) noexcept nogil:
     return surplus & 0x8000000080000000ULL
 
 
+cdef inline Py_ssize_t rows_in(Tally tally) noexcept nogil:
+    return (tally >> 32) + <uint32_t>tally
+
+
 cdef inline bint holds(Tally tally, Tally least) noexcept nogil:
     """Whether there are enough rows in each arm."""
     return not shortfall(tally - least)
@@ -84,4 +96,17 @@ cdef void start_search(
     Search* search, double treated_squares, double control_squares
 ) noexcept nogil
 cdef void search_column(Search* search) noexcept nogil
-cdef void finish_search(Search* search) noexcept nogil
+cdef void score_queue(Search* search) noexcept nogil
+
+
+cdef inline uint64_t place_of(
+    Py_ssize_t column, bint missing_left, Py_ssize_t last_left
+) noexcept nogil:
+    return <uint64_t>column << 32 | <uint64_t>missing_left << 31 | <uint32_t>last_left
+
+
+cdef inline bint queue_cut(Search* search, Sums left, Tally tally, uint64_t place) noexcept nogil:
+    """Queue one cut whose sums are known, if it is legal. Returns whether the queue is full."""
+    search.queued_sums[search.n_queued], search.queued_places[search.n_queued] = left, place
+    search.n_queued += holds(tally, search.least) & holds(search.tally - tally, search.least)
+    return search.n_queued >= QUEUE

@@ -1,7 +1,7 @@
 """The exact sorted sweep: the best cut of one column in one node.
 
 With a, b the treated and control weight left of a cut, A, B those of the node, and s, t the
-centred outcome sums on the left, the children's effects differ by
+centered outcome sums on the left, the children's effects differ by
 
     s A / (a (A - a)) - t B / (b (B - b)).
 
@@ -10,10 +10,8 @@ cut, and a second loop, which the compiler vectorises, scores the queue. In a la
 of cuts are first bounded, and those that cannot beat the best so far are never queued.
 """
 
-from libc.math cimport sqrt
-from libc.stdint cimport INT64_MAX, int64_t, uint32_t, uint64_t
-from libc.stdlib cimport qsort
-from libc.string cimport memcpy, memset
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.string cimport memset
 
 from hterf._simd cimport (
     Lanes,
@@ -24,31 +22,26 @@ from hterf._simd cimport (
     lanes_max,
     lanes_min,
     lanes_store,
-    lanes_subtract,
 )
 
 
 cdef extern from * nogil:
     """
     #include "_simd.h"
-    DISPATCHED(hterf_search)
+    DISPATCHED(hterf_sweep)
     DISPATCHED(hterf_score)
     #define TIE_MARGIN (1 + 1e-9)
-    #define NEGLIGIBLE 1e-22
     """
-    void hterf_search_dispatched(void* search)
+    void hterf_sweep_dispatched(void* search)
     void hterf_score_dispatched(void* search)
     # A later cut must win by this factor, so that rounding never settles a tie.
     const double TIE_MARGIN
-    # A squared difference this small, in units of the outcome's variance, is rounding.
-    const double NEGLIGIBLE
 
 choose_instruction_set()
 
 cdef enum:
     # In a smaller node most blocks survive their bound, and scoring them all is quicker.
     LEAST_ROWS_TO_BOUND = 192  # at most QUEUE
-    MOST_LEVELS_TO_COUNT = 512  # up to here, counting smaller keys is quicker than sorting
 
 # Empty tags that select the criterion at compile time.
 ctypedef struct Variance:
@@ -61,13 +54,6 @@ ctypedef fused Rule:
     Variance
     Difference
     Precision
-
-ctypedef struct Sweep:
-    # Items are rows, or the levels of a category. Cut i puts items 0..i on the left.
-    const Sums* sums
-    const Tally* tallies
-    Column column
-    uint64_t place  # of cut 0: the column's index x 2**32, plus 2**31 if missing rows go left
 
 
 cdef inline double smaller(double x, double y) noexcept nogil:
@@ -127,7 +113,7 @@ cdef inline int64_t score_cuts(Rule* rule, Search* search, Py_ssize_t count) noe
     return top
 
 
-cdef void score_queue "hterf_score"(void* job) noexcept nogil:
+cdef void score_undispatched "hterf_score"(void* job) noexcept nogil:
     """Empty the queue. The first cut that ties with its best may replace `search.best`."""
     cdef Search* search = <Search*>job
     cdef const double* gains = search.queued_gains
@@ -155,20 +141,19 @@ cdef void score_queue "hterf_score"(void* job) noexcept nogil:
 
 
 cdef inline void queue_cuts(
-    Search* search, const Sweep* sweep, Py_ssize_t begin, Py_ssize_t end, Lanes running, Tally left,
+    Search* search, uint64_t place, Py_ssize_t begin, Py_ssize_t end, Lanes running, Tally left,
     bint counted,
 ) noexcept nogil:
     """Queue the legal cuts begin..end, given the sums and the rows left of them. No branches.
 
-    Unless `counted`, both children are known to be large enough.
+    `place` is that of cut 0. Unless `counted`, both children are known to be large enough.
     """
-    cdef const uint32_t* ids = sweep.column.ids
-    cdef const uint32_t* ranks = sweep.column.ranks
-    cdef const Sums* sums = sweep.sums
-    cdef const Tally* tallies = sweep.tallies
+    cdef const uint32_t* ids = search.column.ids
+    cdef const uint32_t* ranks = search.column.ranks
+    cdef const Sums* sums = search.column.sums
+    cdef const Tally* tallies = search.column.tallies
     cdef Sums* queued_sums = search.queued_sums
     cdef uint64_t* queued_places = search.queued_places
-    cdef uint64_t place = sweep.place
     cdef Tally surplus = left - search.least, slack = search.tally - 2 * search.least
     cdef Py_ssize_t i, row_id, count = search.n_queued
     cdef bint legal
@@ -187,14 +172,12 @@ cdef inline void queue_cuts(
         hterf_score_dispatched(search)
 
 
-cdef inline void outline_blocks(
-    Search* search, const Sweep* sweep, Py_ssize_t n_blocks
-) noexcept nogil:
+cdef inline void outline_blocks(Search* search, Py_ssize_t n_blocks) noexcept nogil:
     """Record the running sums before each block, and their range within it."""
     cdef Sums zero = Sums(0, 0, 0, 0)
     cdef Lanes start = lanes_load(&zero), running, low, high
-    cdef const Sums* sums = sweep.sums
-    cdef const uint32_t* ids = sweep.column.ids
+    cdef const Sums* sums = search.column.sums
+    cdef const uint32_t* ids = search.column.ids
     cdef Sums* starts = search.starts
     cdef Sums* lows = search.lows
     cdef Sums* highs = search.highs
@@ -254,19 +237,19 @@ cdef inline void bound_blocks(
         )
 
 
-cdef inline Tally count_block(const Sweep* sweep, Py_ssize_t block) noexcept nogil:
+cdef inline Tally count_block(const Column* column, Py_ssize_t block) noexcept nogil:
     cdef Py_ssize_t i
     cdef Tally tally = 0
-    for i in range(block * BLOCK, min((block + 1) * BLOCK, sweep.column.n_present)):
-        tally += sweep.tallies[sweep.column.ids[i]]
+    for i in range(block * BLOCK, min((block + 1) * BLOCK, column.n_present)):
+        tally += column.tallies[column.ids[i]]
     return tally
 
 
 cdef inline void queue_blocks(
-    Search* search, const Sweep* sweep, Py_ssize_t end, Sums base, Tally left, Tally right
+    Search* search, uint64_t place, Py_ssize_t end, Sums base, Tally left, Tally right
 ) noexcept nogil:
     """Queue the blocks that may hold a better cut. The children start with these rows."""
-    cdef const Column* column = &sweep.column
+    cdef const Column* column = &search.column
     cdef Py_ssize_t block, begin, n_blocks = (end + BLOCK - 1) // BLOCK
     cdef Py_ssize_t first = 0, last = (column.n_present + BLOCK - 1) // BLOCK
     cdef Tally* tallies = search.start_tallies
@@ -281,11 +264,11 @@ cdef inline void queue_blocks(
     # Rows are counted only near the ends. Every cut of the blocks first..last is legal.
     while first < n_blocks and not holds(left, search.least):
         tallies[first] = left
-        left += count_block(sweep, first)
+        left += count_block(column, first)
         first += 1
     while last > first and not holds(right, search.least):
         last -= 1
-        right += count_block(sweep, last)
+        right += count_block(column, last)
         tallies[last] = search.tally - right
 
     for block in range(n_blocks):
@@ -297,17 +280,17 @@ cdef inline void queue_blocks(
             continue
         running = lanes_add(lanes_load(&base), lanes_load(&search.starts[block]))
         if first <= block < last and begin + BLOCK <= end:
-            queue_cuts(search, sweep, begin, begin + BLOCK, running, 0, False)
+            queue_cuts(search, place, begin, begin + BLOCK, running, 0, False)
         else:
             left = search.least if first <= block < last else tallies[block]
-            queue_cuts(search, sweep, begin, min(begin + BLOCK, end), running, left, True)
+            queue_cuts(search, place, begin, min(begin + BLOCK, end), running, left, True)
 
 
 cdef inline Py_ssize_t last_cut(const Search* search, const Column* column) noexcept nogil:
     """No later cut is legal: it would part equal values, or leave too few rows on the right."""
     cdef Py_ssize_t last = column.n_rows - 2, low = 0, count = column.n_rows - 1, half
     if not column.categorical:
-        last = column.n_rows - 1 - (search.least >> 32) - <uint32_t>search.least
+        last = column.n_rows - 1 - rows_in(search.least)
     if column.ranks != NULL:
         while count > 1:
             half = count // 2
@@ -318,160 +301,53 @@ cdef inline Py_ssize_t last_cut(const Search* search, const Column* column) noex
 
 
 cdef inline Lanes sum_items(
-    const Sweep* sweep, Py_ssize_t begin, Py_ssize_t end, Tally* tally
+    const Column* column, Py_ssize_t begin, Py_ssize_t end, Tally* tally
 ) noexcept nogil:
     cdef Sums zero = Sums(0, 0, 0, 0)
     cdef Lanes even = lanes_load(&zero), odd = even  # two chains of additions overlap
-    cdef const uint32_t* ids = sweep.column.ids
+    cdef const uint32_t* ids = column.ids
     cdef Tally count = 0
     cdef Py_ssize_t i
     for i in range(begin, end - 1, 2):
-        even = lanes_add(even, lanes_load(&sweep.sums[ids[i]]))
-        odd = lanes_add(odd, lanes_load(&sweep.sums[ids[i + 1]]))
-        count += sweep.tallies[ids[i]] + sweep.tallies[ids[i + 1]]
+        even = lanes_add(even, lanes_load(&column.sums[ids[i]]))
+        odd = lanes_add(odd, lanes_load(&column.sums[ids[i + 1]]))
+        count += column.tallies[ids[i]] + column.tallies[ids[i + 1]]
     if (end - begin) & 1:
-        even = lanes_add(even, lanes_load(&sweep.sums[ids[end - 1]]))
-        count += sweep.tallies[ids[end - 1]]
+        even = lanes_add(even, lanes_load(&column.sums[ids[end - 1]]))
+        count += column.tallies[ids[end - 1]]
     tally[0] = count
     return lanes_add(even, odd)
 
 
-cdef inline void sweep_items(Search* search, Sweep* sweep) noexcept nogil:
+cdef void sweep "hterf_sweep"(void* job) noexcept nogil:
     """Try every legal cut with the missing rows on the right, then on the left."""
-    cdef const Column* column = &sweep.column
+    cdef Search* search = <Search*>job
+    cdef const Column* column = &search.column
     cdef Py_ssize_t side, begin = 0, end = last_cut(search, column) + 1
     if end <= 0:
         return
     if column.ranks != NULL and column.ranks[0] == column.ranks[end - 1]:
-        begin = end - 1  # one run of equal values, as in a 0/1 column: only its end is a cut
+        begin = end - 1  # one run of equal values, whose end is the only cut
     cdef bint bounded = end - begin >= LEAST_ROWS_TO_BOUND
     cdef Tally left, missing_tally
-    cdef Lanes missing = sum_items(sweep, column.n_present, column.n_rows, &missing_tally)
-    cdef Lanes running = sum_items(sweep, 0, begin, &left)
+    cdef Lanes missing = sum_items(column, column.n_present, column.n_rows, &missing_tally)
+    cdef Lanes running = sum_items(column, 0, begin, &left)
     cdef Sums base
+    cdef uint64_t place
 
     if bounded:
-        outline_blocks(search, sweep, (end + BLOCK - 1) // BLOCK)
+        outline_blocks(search, (end + BLOCK - 1) // BLOCK)
     for side in range(2 if missing_tally else 1):
-        sweep.place = <uint64_t>column.index << 32 | <uint64_t>side << 31
+        place = place_of(column.index, side, 0)
         if side:
             running, left = lanes_add(running, missing), left + missing_tally
         if bounded:
             lanes_store(&base, running)
-            queue_blocks(search, sweep, end, base, left, missing_tally - left)
+            queue_blocks(search, place, end, base, left, missing_tally - left)
         else:
-            queue_cuts(search, sweep, begin, end, running, left, True)
+            queue_cuts(search, place, begin, end, running, left, True)
     if bounded:  # the sooner the best is known, the more blocks are skipped
         hterf_score_dispatched(search)
-
-
-cdef inline double node_size(const Search* search) noexcept nogil:
-    """A cut with shares q and 1 - q of each arm gains q (1 - q) difference^2 times this."""
-    cdef double A = search.total.treated_weight, B = search.total.control_weight
-    return A * B / (A + B) if search.criterion == PRECISION else A + B
-
-
-cdef inline Py_ssize_t sum_levels(Search* search) noexcept nogil:
-    """Sum each run of equal ranks, the missing rows' too, and return the number of runs."""
-    cdef Column column = search.column
-    cdef Sums zero = Sums(0, 0, 0, 0)
-    cdef Sums* level_sums = search.level_sums
-    cdef Tally* level_tallies = search.level_tallies
-    cdef Lanes running = lanes_load(&zero)
-    cdef Tally tally = 0
-    cdef Py_ssize_t i, last = 0
-    cdef uint32_t rank = column.ranks[0]
-    for i in range(column.n_rows):
-        last += column.ranks[i] != rank
-        rank = column.ranks[i]
-        running = lanes_add(running, lanes_load(&search.sums[column.ids[i]]))
-        tally += search.tallies[column.ids[i]]
-        lanes_store(&level_sums[last], running)
-        level_tallies[last] = tally
-    for i in range(last, 0, -1):
-        running = lanes_subtract(lanes_load(&level_sums[i]), lanes_load(&level_sums[i - 1]))
-        lanes_store(&level_sums[i], running)
-        level_tallies[i] -= level_tallies[i - 1]
-    return last + 1
-
-
-cdef int compare_keys(const void* x, const void* y) noexcept nogil:
-    cdef int64_t a = (<const int64_t*>x)[0], b = (<const int64_t*>y)[0]
-    return (a > b) - (a < b)
-
-
-cdef inline void sort_levels(int64_t* keys, Py_ssize_t count, uint32_t* order) noexcept nogil:
-    """The levels in order of their keys, which are distinct and end in the level's number."""
-    cdef Py_ssize_t i, j, place
-    if count > MOST_LEVELS_TO_COUNT:
-        qsort(keys, count, sizeof(int64_t), compare_keys)
-        for i in range(count):
-            order[i] = <uint32_t>keys[i]
-        return
-    for i in range(count, count + 8):  # whole vectors of 8
-        keys[i] = INT64_MAX
-    for i in range(count):
-        place = 0
-        for j in range((count + 7) & ~7):
-            place += keys[j] < keys[i]
-        order[place] = i
-
-
-cdef inline bint order_levels(Search* search, Sweep* sweep) noexcept nogil:
-    """Point the sweep at the node's levels, in order of effect, unless they cannot win.
-
-    L levels of noise differ by a chi-squared with L - 1 degrees of freedom, and choosing their
-    order harvests most of it. The handicap is the mean plus one standard deviation of the
-    L - 2 degrees that a two-level column does not have.
-    """
-    cdef Py_ssize_t level, n_levels = sum_levels(search)
-    cdef double A = search.total.treated_weight, B = search.total.control_weight
-    cdef double per_treated = 1 / A, per_control = 1 / B if B else 0
-    cdef double excess, effect, between = 0, orientation = 0
-    cdef const Sums* sums
-    cdef float key
-    cdef uint32_t bits
-    for level in range(n_levels):
-        sums = &search.level_sums[level]
-        excess = sums.treated_outcome * per_treated - sums.control_outcome * per_control
-        effect = excess * (A + B) / larger(sums.treated_weight + sums.control_weight, NEGLIGIBLE)
-        between += excess * effect
-        # Swapping the arms must not reverse the order, nor rounding reorder equal levels.
-        if effect * effect < NEGLIGIBLE:
-            effect = 0
-        elif not orientation:
-            orientation = 1 if effect < 0 else -1
-        key = <float>(effect * orientation + 0.0)
-        memcpy(&bits, &key, sizeof(float))
-        bits ^= (bits >> 31) * <uint32_t>0x7FFFFFFF  # now they order as signed integers
-        search.level_keys[level] = <int64_t>(<uint64_t>bits << 32 | level)
-
-    search.handicap = search.chance_gain * (n_levels - 2 + sqrt(2.0 * (n_levels - 2)))
-    if n_levels > 2 and between * node_size(search) - search.handicap <= search.best.gain:
-        return False
-    sort_levels(search.level_keys, n_levels, search.level_order)
-    sweep.sums, sweep.tallies = search.level_sums, search.level_tallies
-    sweep.column.ids, sweep.column.ranks = search.level_order, NULL
-    sweep.column.n_rows = sweep.column.n_present = n_levels
-    return True
-
-
-cdef void search_undispatched "hterf_search"(void* job) noexcept nogil:
-    cdef Search* search = <Search*>job
-    cdef Sweep sweep
-    sweep.sums, sweep.tallies = search.sums, search.tallies
-    sweep.column = search.column
-    if sweep.column.categorical:  # scored alone, since its handicap and order are its own
-        hterf_score_dispatched(search)
-    if not sweep.column.categorical or order_levels(search, &sweep):
-        sweep_items(search, &sweep)
-    if sweep.column.categorical:
-        hterf_score_dispatched(search)
-        search.handicap = 0
-        if search.best.column == sweep.column.index:
-            order = search.level_order
-            search.level_order, search.best_level_order = search.best_level_order, order
-            search.n_best_levels = sweep.column.n_rows
 
 
 cdef void start_search(
@@ -479,17 +355,18 @@ cdef void start_search(
 ) noexcept nogil:
     """Begin a node whose `total` is set. The squares are those of its rows' outcomes."""
     cdef double A = search.total.treated_weight, B = search.total.control_weight
-    search.chance_gain = node_size(search) * (
+    search.size = A * B / (A + B) if search.criterion == PRECISION else A + B
+    search.chance_gain = search.size * (
         treated_squares / (A * A) + (control_squares / (B * B) if B else 0)
     )
-    search.best = Split(NEGLIGIBLE * node_size(search), column=-1, last_left=0, missing_left=False)
+    search.best = Split(NEGLIGIBLE * search.size, column=-1, last_left=0, missing_left=False)
 
 
 cdef void search_column(Search* search) noexcept nogil:
     """Consider the cuts of `search.column`, which is not constant."""
-    hterf_search_dispatched(search)
+    hterf_sweep_dispatched(search)
 
 
-cdef void finish_search(Search* search) noexcept nogil:
-    """Score what still waits, which makes `search.best` final."""
+cdef void score_queue(Search* search) noexcept nogil:
+    """Score the cuts that wait, which brings `search.best` up to date."""
     hterf_score_dispatched(search)

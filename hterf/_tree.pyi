@@ -1,11 +1,6 @@
-from enum import IntEnum
 from typing import Any
 
 import numpy as np
-
-class Role(IntEnum):
-    SPLITS = 1
-    ESTIMATES = 2
 
 class Grower:
     def __init__(self, columns: Any, target: Any, limits: Any, cancelled: np.ndarray) -> None: ...

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from hterf._search import Role
 from hterf._training.sample import causal_sample
 from hterf._training.sampling import Subsampling, Units, assign_folds, by_weight, draw_roles
-from hterf._tree import Role
 
 TREATED = np.random.default_rng(0).permutation(200) < 40
 CLUSTER = np.repeat(np.arange(40), np.tile([2, 8], 20))

@@ -12,12 +12,12 @@ import pytest
 from tree_reference import descend, goes_right, grow, trial
 
 import hterf
+from hterf._search import Role
 from hterf._splitter import Criterion
 from hterf._training.grow import Limits, Plan
 from hterf._training.sample import regression_sample
 from hterf._training.sampling import Subsampling
 from hterf._training.targets import difference_target, mean_target, slope_target
-from hterf._tree import Role
 
 RULES = ["variance", "difference", "precision", "gradient"]
 ALL_ROWS = Subsampling(1.0, None)
@@ -137,8 +137,10 @@ def check_every_node(sample, target, plan, exhaustive=None):
         (["gaps", "tied gaps", "2 levels"], Limits(3)),
         (["plain", "tied", "gaps"], Limits(2, min_share=0.2)),
         (["plain", "tied", "gaps"], Limits(40)),
+        (["sign"] * 11 + ["constant", "constant gaps", "2 levels", "1 levels gaps"], Limits(2)),
+        (["sign", "plain", "sign gaps", "sign", "tied"], Limits(3, min_share=0.1)),
     ],
-    ids=["plain", "ties", "gaps", "min_share", "large leaves"],
+    ids=["plain", "ties", "gaps", "min_share", "large leaves", "two values", "some two-valued"],
 )
 def test_cuts_are_the_best(rule, weighted, kinds, limits):
     sample = trial(800, kinds, weighted=weighted)
@@ -146,7 +148,7 @@ def test_cuts_are_the_best(rule, weighted, kinds, limits):
 
 
 @pytest.mark.parametrize("rule", RULES)
-@pytest.mark.parametrize("n", [127, 128, 129, 144, 160, 256, 257])
+@pytest.mark.parametrize("n", [191, 192, 193, 207, 208, 209, 256, 257])
 def test_cuts_are_the_best_where_blocks_begin_to_be_bounded(rule, n):
     sample = trial(n, ["plain", "tied", "gaps"], weighted=True, seed=n)
     check_every_node(sample, target_of(rule, sample), Plan(1, ALL_ROWS, Limits(8)))
@@ -190,9 +192,10 @@ def test_table_1_of_the_paper(x, y, criterion):
     assert grown.forest.threshold[0] == 7.5
 
 
-def test_equal_columns_win_equally_often():
+@pytest.mark.parametrize("last", [np.negative, np.sign])
+def test_equal_columns_win_equally_often(last):
     x = np.random.default_rng(0).normal(size=200)
-    sample = regression_sample(np.column_stack([x, 2 * x, -x]), np.sin(x))
+    sample = regression_sample(np.column_stack([x, 2 * x, last(x)]), np.sign(x))
     plan = Plan(600, Subsampling(0.8, None), Limits(5, max_depth=1))
     grown, _ = grow(sample, mean_target(sample.y, sample.weight), plan)
     assert grown.split_counts(3)[0] == pytest.approx(200, abs=45)
@@ -213,7 +216,7 @@ from test_splitter import *
 from hterf._scoring.forest import Cells
 
 digest = hashlib.sha256()
-sample = trial(2000, ["plain", "tied", "gaps", "9 levels"], weighted=True)
+sample = trial(2000, ["plain", "tied", "gaps", "9 levels", "sign"], weighted=True)
 for rule in RULES:
     grown, _ = grow(sample, target_of(rule, sample), Plan(4, Subsampling(0.8, 0.5), Limits(2)))
     forest, cells = grown.forest, Cells.of(sample.X, sample.schema.n_levels)

@@ -9,14 +9,14 @@ from tree_reference import descend, goes_right, grow, leaves, trial
 
 from hterf._nodes import depths
 from hterf._scoring.forest import Cells
+from hterf._search import Role
 from hterf._splitter import Criterion
 from hterf._training.grow import Limits, Plan, _Job, open_nursery
 from hterf._training.sample import regression_sample
 from hterf._training.sampling import Subsampling
 from hterf._training.targets import difference_target, mean_target, slope_target
-from hterf._tree import Role
 
-MIXED = ["40 levels gaps", "plain", "tied gaps", "infinite", "3 levels"]
+MIXED = ["40 levels gaps", "plain", "tied gaps", "infinite", "3 levels", "sign", "2 levels"]
 HONEST = Plan(3, Subsampling(0.7, 0.6), Limits(2))
 
 
@@ -123,6 +123,13 @@ def test_limits_on_depth_and_columns():
     assert depths(grown.forest.jump).max() == 3
     assert grown.split_counts(4)[:, 1].sum() == 0
     assert grown.split_counts(4)[0, [0, 2, 3]] == pytest.approx(200 / 3, abs=25)
+
+
+def test_a_column_that_is_constant_in_a_node_does_not_count_as_searched():
+    sample = trial(600, ["constant", "sign", "sign", "sign"])
+    plan = Plan(20, Subsampling(1, None), Limits(1, max_features=1))
+    forest = grow(sample, mean_target(sample.y, sample.weight), plan)[0].forest
+    assert np.sum(forest.jump == 0) == 20 * len(np.unique(sample.X, axis=0))
 
 
 def test_a_tree_does_not_depend_on_its_batch():

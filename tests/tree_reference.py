@@ -17,6 +17,10 @@ def trial(n, kinds, *, weighted=False, seed=0):
         effect += x > rng.normal()
         if "tied" in kind:
             x = np.round(2 * x)
+        if "sign" in kind:
+            x = np.where(x > rng.normal(), 7.0, -1.0)
+        if "constant" in kind:
+            x = np.ones(n)
         if "infinite" in kind:
             x = np.where(np.abs(x) > 1.5, x * np.inf, x)
         if "levels" in kind:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from hterf._scoring.trend import Curve
-from hterf._training.sorting import NO_RANK, SortedColumns
+from hterf._training.sorting import NO_RANK, ROW_BITS, SortedColumns
 
 MOST_LEVELS = 64  # of a category; the forests deal with the rarer ones
 SUMMARY_ROWS = 2048  # evenly spaced in a column's order, they stand for its distribution
@@ -105,7 +105,7 @@ def bases_of(columns: SortedColumns, n_segments: int) -> list[Basis]:
     quantiles = (even + (1 - np.cos(np.pi * even)) / 2) / 2
     bases = []
     for column, n_levels in enumerate(columns.n_levels.tolist()):
-        summary = columns.X[columns.order[column, places] & 0x7FFFFFFF, column]
+        summary = columns.X[columns.order[column, places] & ROW_BITS, column]
         knots = _common_levels(summary) if n_levels else _knots(summary, quantiles)
         has_missing = bool(columns.missing_rank[column] != NO_RANK)
         if len(knots) + has_missing > 1:

@@ -7,10 +7,10 @@ from hterf._neighbours import Members
 from hterf._nodes import nearest_usable
 from hterf._scoring.forest import Cells
 from hterf._scoring.threads import map_threads
+from hterf._search import Role
 from hterf._training.grow import Grown
 from hterf._training.sample import Sample
 from hterf._training.sampling import Subsampling, Units, draw_roles
-from hterf._tree import Role
 
 PAIRS_PER_TASK = 1 << 19  # of a row and a tree
 

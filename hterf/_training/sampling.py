@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from hterf._search import Role
 from hterf._training.sample import Sample
-from hterf._tree import Role
 
 # A stratum must survive being halved for a little bag and halved again for honesty.
 LEAST_STRATUM = 4

@@ -8,6 +8,7 @@ from hterf._scoring.forest import Cells
 from hterf._scoring.threads import map_threads
 
 NO_RANK = 2**32 - 1
+ROW_BITS = 2**31 - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +20,11 @@ class SortedColumns:
     # each change of value; a value's rank is the number of marks up to it.
     order: np.ndarray
     missing_rank: np.ndarray  # (columns,) uint32: the rank of NaN, or NO_RANK
-    tied: np.ndarray  # (columns,) bool: whether the kernel must carry the column's ranks
+    # (columns,) uint8: what a node keeps of the column. 0 if it has at most two values, NaN
+    # included; otherwise its rows in order, and with ties also their ranks.
+    n_lists: np.ndarray
+    flag: np.ndarray  # (columns,) int32: a two-valued column's bit in `flags`, or -1
+    flags: np.ndarray  # (ceil(bits / 8), rows) uint8, little-endian: set at the lower value
 
     @property
     def cells(self) -> Cells:
@@ -30,21 +35,35 @@ def sort_columns(X: np.ndarray, n_levels: np.ndarray, n_jobs: int | None) -> Sor
     n_rows, n_columns = X.shape
     order = np.empty((n_columns, n_rows), np.uint32)
     missing_rank = np.full(n_columns, NO_RANK, np.uint32)
-    tied = n_levels > 0
+    n_values = np.empty(n_columns, np.intp)
 
     def sort_group(columns: range) -> None:
         # Neighbouring columns share cache lines, so they are copied out together.
         group = np.ascontiguousarray(X[:, columns.start : columns.stop].T)
         for column, values in zip(columns, group, strict=True):
-            order[column], n_values, any_missing = _sort_column(values)
-            tied[column] |= n_values < n_rows or any_missing
+            order[column], n_values[column], any_missing = _sort_column(values)
             if any_missing:
-                missing_rank[column] = n_values - 1
+                missing_rank[column] = n_values[column] - 1
 
     step = int(np.clip(4_000_000 // n_rows, 1, min(8, -(-n_columns // 2))))
     groups = [range(n_columns)[begin : begin + step] for begin in range(0, n_columns, step)]
     list(map_threads(sort_group, groups, n_jobs))
-    return SortedColumns(X, Cells.of(X, n_levels).codes, n_levels, order, missing_rank, tied)
+
+    two_valued = n_values <= 2
+    tied = (n_values < n_rows) | (missing_rank != NO_RANK) | (n_levels > 0)
+    n_lists = np.where(two_valued, 0, 1 + tied).astype(np.uint8)
+    flag = np.where(two_valued, np.cumsum(two_valued) - 1, -1).astype(np.int32)
+    lowest = X[order[:, 0] & ROW_BITS, np.arange(n_columns)]
+    flags = _pack_flags(X, two_valued, lowest)
+    codes = Cells.of(X, n_levels).codes
+    return SortedColumns(X, codes, n_levels, order, missing_rank, n_lists, flag, flags)
+
+
+def _pack_flags(X: np.ndarray, two_valued: np.ndarray, lowest: np.ndarray) -> np.ndarray:
+    if not two_valued.any():
+        return np.empty((0, len(X)), np.uint8)
+    is_lowest = (lowest == X).compress(two_valued, axis=1)
+    return np.ascontiguousarray(np.packbits(is_lowest, axis=1, bitorder="little").T)
 
 
 def _sort_column(values: np.ndarray) -> tuple[np.ndarray, int, bool]:
