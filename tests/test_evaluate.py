@@ -5,12 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.dummy import DummyRegressor
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LinearRegression
 
 import hterf
-from hterf._analysis.rules import best_rule, describe
-from hterf._scoring.schema import Column, Schema
+from hterf._analysis.rules import describe, rule_between
+from hterf._scoring.column import Column
+from hterf._scoring.schema import Schema
+from hterf._training.sampling import assign_folds
 
 
 def trial(n=1500, spread=1.0, seed=0):
@@ -89,6 +91,26 @@ def test_unmatched_rows_are_left_out_and_reported():
     assert "Left out" in str(result)
 
 
+def test_evaluate_centers_with_the_estimators_own_models():
+    X, y, treated = trial(600)
+    given = hterf.evaluate(forest(), X, y, treated, propensity=0.5)
+    blind = hterf.evaluate(forest(outcome_model=DummyRegressor()), X, y, treated, propensity=0.5)
+    assert blind.average_effect.std_error > 1.2 * given.average_effect.std_error
+
+    treated = np.random.default_rng(1).random(600) < np.where(X[:, 0] < 0, 0.2, 0.8)
+    models = {"outcome_model": DummyRegressor(), "propensity_model": DummyClassifier()}
+    y = 4 * (X[:, 0] > 0) + X[:, 1]
+    assert near(hterf.evaluate(forest(), X, y, treated).average_effect, 0)
+    assert hterf.evaluate(forest(**models), X, y, treated).average_effect.lower > 1
+
+
+def test_the_groups_of_a_fit_cannot_be_forgotten():
+    X, y, treated = trial(200)
+    fitted = forest().fit(X, y, treated, groups=np.arange(200) // 2)
+    with pytest.raises(ValueError, match="same groups"):
+        hterf.evaluate(fitted, X, y, treated)
+
+
 def test_bad_input_is_named():
     X, y, treated = trial(200)
     with pytest.raises(TypeError, match="evaluate_scores"):
@@ -124,12 +146,26 @@ def test_segments_recover_rules_on_categories_and_missing_values():
 
 
 def test_segments_chosen_by_noise_show_no_difference():
+    estimator = hterf.HTERF(n_estimators=10, random_state=0, n_jobs=1)
+    found = [estimator.fit(*trial(600, 0, seed)).segments() for seed in range(12)]
+    p_values = [segments.p_value for segments in found if len(segments) > 1]
+    assert 2 <= len(p_values) < len(found)
+    assert min(p_values) > 0.005
+    assert all(near(each, 2) for segments in found for each in segments.values())
+
+
+def test_the_measuring_half_does_not_choose_the_rules():
     X, y, treated = trial(spread=0)
-    estimator = hterf.HTERF(n_estimators=30, random_state=0, n_jobs=1)
-    segments = estimator.fit(X, y, treatment=treated).segments()
-    assert len(segments) > 1
-    assert all(near(each, 2) for each in segments.values())
-    assert segments.p_value > 0.01
+    model = forest().fit(X, y, treatment=treated)
+    measuring = assign_folds(model._sample, 2, model._seed) == 1
+    model.fit(X, y + 6 * measuring * (treated - 0.5) * np.sign(X[:, 2]), treatment=treated)
+    assert model.feature_importances_.argmax() == 2
+    assert model.segments().p_value > 0.01
+
+
+def test_an_arm_too_small_to_divide_is_one_segment():
+    X, y, _ = trial(200)
+    assert list(forest().fit(X, y, treatment=np.arange(200) < 8).segments()) == ["everyone"]
 
 
 def test_a_constant_effect_is_one_segment():
@@ -147,27 +183,28 @@ def test_a_constant_effect_is_one_segment():
         (Column("x", "number"), [1.0, np.nextafter(1.0, 2)], "x <= 1"),
         (Column("x", "number"), [5, np.inf], "x <= 5"),
         (Column("x", "number"), [5, np.nan], "x is not missing"),
+        (Column("x", "category", ("a", "b")), [np.nan, 1], "x is missing"),
         (Column("x", "datetime"), [86_400 * 366.5, 86_400 * 367.2], "x <= 1971-01-03"),
         (Column("x", "category", ("a", "b")), [1, 0], "x is b"),
     ],
 )
 def test_a_rule_parts_two_values_in_few_digits(column, values, words):
     schema, X = Schema((column,), named=True), np.array(values, float)[:, None]
-    rule = best_rule(schema, X, np.arange(2.0), np.ones(2), min_weight=1, min_gain=0)
+    rule = rule_between(schema, 0, *X)
     assert describe((rule,), schema) == words
     assert rule.holds(X).tolist() == [True, False] == (~rule.opposite().holds(X)).tolist()
 
 
 def test_many_levels_are_named_by_those_left_out():
     schema = Schema((Column("x", "category", tuple("abcdef")),), named=True)
-    rule = best_rule(schema, np.arange(6.0)[:, None], np.arange(6) // 4, np.ones(6), 1, 0)
+    rule = rule_between(schema, 0, np.arange(4.0), np.arange(4.0, 6))
     assert describe((rule,), schema) == "x not in {e, f}"
     assert describe((rule.opposite(),), schema) == "x in {e, f}"
 
 
 def test_a_tighter_condition_replaces_a_looser_one():
     schema = Schema((Column("x", "number"),), named=True)
-    rule = best_rule(schema, np.array([[1.0], [2]]), np.arange(2.0), np.ones(2), 1, 0)
+    rule = rule_between(schema, 0, np.array([1.0]), np.array([2.0]))
     tighter = replace(rule, threshold=0.0)
     assert describe((rule, tighter), schema) == "x <= 0"
     assert describe((rule, tighter.opposite()), schema) == "x <= 1 and x > 0"

@@ -67,8 +67,8 @@ def test_subset_and_by(frame, forest):
     assert by_side["left"] == forest.average_effect(subset=X["side"] == "left")
     assert list(forest.average_effect(subset=X["side"] == "left", by="side")) == ["left"]
     assert list(forest.average_effect(by="joined")) == [datetime(2024, 1, 1), datetime(2024, 1, 2)]
-    assert list(forest.average_effect(by=pd.qcut(X["gappy"], 2, labels=["a", "b"]))) == [
-        *"ab",
+    assert list(forest.average_effect(by=pd.qcut(X["gappy"], 2, labels=["b", "a"]))) == [
+        *"ba",
         None,
     ]
     assert pl.DataFrame(by_side.to_records())["estimate"][0] == float(by_side["left"])
@@ -99,6 +99,7 @@ def test_projection_on_columns_of_each_kind(forest):
     ("method", "arguments", "message"),
     [
         ("average_effect", {"target": "ate"}, "target must be one of"),
+        ("average_effect", {"target": pd.DataFrame({"x": [1, 2]})}, "target must be one of"),
         ("average_effect", {"level": 95}, "level"),
         ("average_effect", {"subset": np.arange(2000)}, "subset"),
         ("average_effect", {"subset": np.zeros(2000, bool)}, "subset"),

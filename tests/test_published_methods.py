@@ -84,7 +84,7 @@ def test_the_jackknife_against_its_formula(monkeypatch, cluster_size):
     # The code takes each unit's share of the trees at its mean, which moves the correction by 1/B.
     assert_allclose(variance, expected, atol=n * r.max() * 2 / n_trees)
     assert (
-        jackknife.jackknife_variance(grown, units, cells) > np.maximum(variance, 0) * 0.999
+        jackknife.infinitesimal_jackknife(grown, units, cells) > np.maximum(variance, 0) * 0.999
     ).all()
 
 

@@ -1,12 +1,14 @@
 """The training columns as a user names and reads them: lookup, levels and regression terms."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from hterf._scoring.schema import Column, Schema
+from hterf._scoring.column import Column, as_label
+from hterf._scoring.schema import Schema
 from hterf._scoring.values import show, show_all
 from hterf._statistics.estimates import Codes, Floats
 from hterf._training.columns import infer_column
@@ -49,8 +51,12 @@ def levels_of(sample: Sample, by: Any, rows: Codes) -> tuple[str, dict[Any, Code
         position = find_column(sample.schema, by, "by")
         column, encoded = sample.schema.columns[position], sample.X[rows, position]
     else:
-        values = sample.rows.values(by, "by")._replace(declared=True)
-        column = infer_column("by", values)
+        values = sample.rows.values(by, "by")
+        column = infer_column("by", values._replace(declared=True))
+        if values.declared:  # its own order, such as that of pandas.qcut's bins
+            column = replace(
+                column, levels=(*dict.fromkeys(map(as_label, values.present_labels())),)
+            )
         encoded = column.encode(values)[rows].astype(np.float64)
     distinct, codes, counts = np.unique(encoded, return_inverse=True, return_counts=True)
     if column.kind != "category" and len(distinct) > MAX_NUMERIC_LEVELS:

@@ -1,19 +1,23 @@
 """Judge a model's effects on rows that it has not seen."""
 
+import math
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import clone
 
-from hterf._analysis.held_out import draw_seed, refit, sample_evidence
+from hterf._analysis.held_out import draw_seed, fit_nuisance, sample_evidence
 from hterf._analysis.tables import Estimates, Report, Table, left_out
 from hterf._estimators.base import CausalEstimator
 from hterf._estimators.regression import RegressionForest
+from hterf._scoring import arguments
 from hterf._statistics import ranking
 from hterf._statistics.averages import Evidence, average_effect
-from hterf._statistics.centering import fit_nuisance
-from hterf._statistics.estimates import Codes, Estimate, Floats, check_share, estimating
+from hterf._statistics.estimates import Codes, Estimate, Floats, estimating
+from hterf._training.checks import check_arms
 from hterf._training.sample import Sample, causal_sample
 from hterf._training.sampling import assign_folds
 
@@ -22,6 +26,7 @@ from hterf._training.sampling import assign_folds
 # doubles the variance of every metric below without showing in its standard error.
 N_FOLDS = 6
 N_TRAINING_FOLDS = 2
+MOST_GROUPS = 100
 
 
 class Evaluation(Report):
@@ -74,9 +79,7 @@ class Evaluation(Report):
 
     def toc(self, share: float) -> Estimate:
         """Estimate how far the effect in the best-scored `share` of rows exceeds the average."""
-        check_share(share, "share", closed=True)
-        if share == 0:
-            raise ValueError("share must be above 0, such as 0.2; got 0.")
+        arguments.share(share, "share")
         return self._metric(lambda u: np.minimum(u, share) / share - u)
 
     def policy_value(
@@ -94,10 +97,9 @@ class Evaluation(Report):
         versus : {"nobody", "random", "everyone"}, default="nobody"
             The policy to compare with. "random" treats as many rows, drawn by lot.
         """
-        check_share(budget, "budget", closed=True)
-        if cost is not None and not (
-            isinstance(cost, int | float | np.number) and np.isfinite(cost)
-        ):
+        if not (isinstance(budget, Real) and 0 <= budget <= 1):
+            raise ValueError(f"budget must be a share in [0, 1], not {budget!r}.")
+        if cost is not None and not (isinstance(cost, Real) and math.isfinite(cost)):
             raise ValueError(f"cost must be one finite number, in units of y; got {cost!r}.")
         if versus not in ("nobody", "random", "everyone"):
             raise ValueError(f"versus must be 'nobody', 'random' or 'everyone'; got {versus!r}.")
@@ -145,8 +147,8 @@ class Evaluation(Report):
 
 
 def _groups(n_groups: int) -> list[ranking.Curve]:
-    if not isinstance(n_groups, int | np.integer) or not 1 <= n_groups <= 100:
-        raise ValueError(f"n_groups must be a whole number from 1 to 100; got {n_groups!r}.")
+    if arguments.count(n_groups, "n_groups") > MOST_GROUPS:
+        raise ValueError(f"n_groups must be at most {MOST_GROUPS}, not {n_groups!r}.")
 
     def curve(group: int) -> ranking.Curve:
         return lambda u: np.clip(u * n_groups - group, 0, 1)
@@ -169,13 +171,13 @@ def evaluate(
 
     Copies of the estimator are fitted on 2, 3, 4 and 5 sixths of the data, and each scores the
     next sixth. The estimator itself is left as it is, fitted or not. Its `control`,
-    `random_state` and `n_jobs` apply.
+    `random_state` and `n_jobs` apply, and so do its `outcome_model` and `propensity_model`.
 
     Parameters
     ----------
     estimator : CausalForest, HTERF, GRF, TLearner or SLearner
     X, y, treatment, sample_weight, groups, propensity
-        As for `fit`.
+        As for `fit`. Nothing is carried over from an earlier fit.
     level : float, default=0.95
         The confidence level of every interval.
     """
@@ -184,7 +186,7 @@ def evaluate(
             f"estimator must be one of hterf's causal estimators; got {type(estimator).__name__}. "
             "For any other model, pass its scores on held-out rows to hterf.evaluate_scores."
         )
-    check_share(level, "level")
+    arguments.share(level, "level", up_to_one=False)
     sample = causal_sample(
         X,
         y,
@@ -194,19 +196,42 @@ def evaluate(
         groups=groups,
         propensity=propensity,
     )
+    _check_groups_are_repeated(estimator, sample)
     seed = draw_seed(estimator.random_state)
-    evidence = sample_evidence(sample, fit_nuisance(sample, seed, estimator.n_jobs))
+    models = (getattr(estimator, name, None) for name in ("outcome_model", "propensity_model"))
+    evidence = sample_evidence(sample, fit_nuisance(sample, seed, estimator.n_jobs, *models))
     fold = assign_folds(sample, N_FOLDS, seed)
     scores, tested = np.empty((2, len(fold)))
     for label in range(N_TRAINING_FOLDS, N_FOLDS):
         earlier, rows = np.flatnonzero(fold < label), fold == label
-        model = refit(estimator, sample, earlier)
+        model = _refit(estimator, sample, earlier)
         scores[rows] = tested[rows] = model._predict_encoded(sample.X[rows])
         if np.ptp(scores[rows]) == 0:
             probe = _fit_probe(sample, evidence, earlier, seed, estimator.n_jobs)
             tested[rows] = probe._predict_encoded(sample.X[rows])
     rows = fold >= N_TRAINING_FOLDS
     return Evaluation(evidence.take(rows), scores[rows], fold[rows], level, tested[rows])
+
+
+def _check_groups_are_repeated(estimator: CausalEstimator, sample: Sample) -> None:
+    fitted = getattr(estimator, "_sample", sample)
+    if sample.cluster is None and fitted.cluster is not None and np.array_equal(fitted.y, sample.y):
+        raise ValueError(
+            "The estimator was fitted to these rows with groups=. Pass the same groups to "
+            "evaluate, or its folds would part clusters and its errors would be too small."
+        )
+
+
+def _refit(estimator: CausalEstimator, sample: Sample, rows: Codes) -> CausalEstimator:
+    part = sample.take(rows)
+    try:
+        check_arms(part.treated, part.cluster, part.treatments)
+        return clone(estimator)._fit_sample(part)
+    except ValueError as error:
+        raise ValueError(
+            f"Holding rows out leaves {len(rows):,} of {len(sample.y):,} to fit on, "
+            f"and that fit failed: {error}"
+        ) from error
 
 
 def _fit_probe(
@@ -217,8 +242,7 @@ def _fit_probe(
     A model that predicts a constant until it is sure would waste the test's power. The mean of
     (w - e) (y - m - (w - e) c) at x is e (1 - e) (tau - c), so shallow trees are fitted to that.
     """
-    surprise = evidence.treated[rows] - evidence.propensity[rows]
-    target = surprise * ranking.less_constant_effect(evidence, rows)
+    target = evidence.surprise[rows] * ranking.less_constant_effect(evidence, rows)
     forest = RegressionForest(
         100, max_depth=2, min_samples_leaf=len(rows) // 10, n_jobs=n_jobs, random_state=seed
     )
@@ -254,7 +278,7 @@ def evaluate_scores(
     level : float, default=0.95
         The confidence level of every interval.
     """
-    check_share(level, "level")
+    arguments.share(level, "level", up_to_one=False)
     sample = causal_sample(
         X,
         y,

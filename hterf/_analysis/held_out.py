@@ -1,19 +1,31 @@
-"""What the analyses share: evidence from a sample, and refits on a part of it."""
+"""What the analyses share: a seed, the centering of a sample, and the evidence that it gives."""
 
 from typing import Any
 
-from sklearn.base import clone
 from sklearn.utils import check_random_state
 
 from hterf._statistics.averages import Evidence, gather_evidence
-from hterf._statistics.centering import Nuisance
-from hterf._statistics.estimates import Codes
-from hterf._training.checks import check_arms
+from hterf._statistics.centering import Nuisance, center
+from hterf._statistics.trend import TrendFitter
+from hterf._training.grow import open_nursery
 from hterf._training.sample import Sample
 
 
 def draw_seed(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+def fit_nuisance(
+    sample: Sample,
+    seed: int,
+    n_jobs: int | None,
+    outcome_model: Any = None,
+    propensity_model: Any = None,
+) -> Nuisance:
+    """CausalForest's centering, with its pilot for an effect."""
+    with open_nursery(sample, seed, n_jobs) as nursery:
+        centering = center(nursery, TrendFitter(nursery), outcome_model, propensity_model)
+    return centering.nuisance(sample, centering.pilot.effect)
 
 
 def sample_evidence(sample: Sample, nuisance: Nuisance) -> Evidence:
@@ -26,16 +38,3 @@ def sample_evidence(sample: Sample, nuisance: Nuisance) -> Evidence:
         nuisance.outcome,
         nuisance.effect,
     )
-
-
-def refit(estimator: Any, sample: Sample, rows: Codes) -> Any:
-    """Fit a copy of the estimator on some rows, leaving the estimator as it is."""
-    part = sample.take(rows)
-    try:
-        check_arms(part.treated, part.cluster, part.treatments)
-        return clone(estimator)._fit_sample(part)
-    except ValueError as error:
-        raise ValueError(
-            f"Holding rows out leaves {len(rows):,} of {len(sample.y):,} to fit on, "
-            f"and that fit failed: {error}"
-        ) from error

@@ -1,4 +1,4 @@
-"""Conditions on one column that a person can read: finding the best, and putting it in words."""
+"""Conditions on one column that a person can read: rounded, and put in words."""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hterf._analysis.covariates import SECONDS_PER_DAY, decode
-from hterf._scoring.schema import Column, Schema
+from hterf._scoring.column import Column
+from hterf._scoring.schema import Schema
 from hterf._statistics.estimates import Floats, Mask
 
-MAX_CUTS = 100
+SLACK = 0.005  # the share of the rows that a threshold may pass over to reach a rounder number
 FEW_LEVELS = 3
 
 
@@ -33,47 +34,20 @@ class Rule:
         return np.where(np.isnan(values), self.takes_missing, inside) != self.negated
 
 
-def best_rule(
-    schema: Schema, X: Floats, target: Floats, weight: Floats, min_weight: float, min_gain: float
-) -> Rule | None:
-    """The split that most reduces the weighted sum of squares, if by more than `min_gain`."""
-    total = weight.sum()
-    weighted = weight * (target - np.average(target, weights=weight))
-    best = None
-    for position, column in enumerate(schema.columns):
-        values = X[:, position]
-        missing = np.isnan(values)
-        present = values[~missing]
-        if not len(present):
-            continue
-        # Bin k holds the values up to cuts[k]. Every level of a category has a bin.
-        ordered = np.sort(present)
-        stride = 1 if column.kind == "category" else max(1, len(present) // MAX_CUTS)
-        cuts = np.unique(ordered[::-stride])
-        bins = np.searchsorted(cuts, present)
-        weights, sums = np.bincount(bins, weight[~missing]), np.bincount(bins, weighted[~missing])
-        if column.kind == "category":
-            order = np.argsort(sums / weights, kind="stable")
-            cuts, weights, sums = cuts[order], weights[order], sums[order]
-
-        # Row 0 sends missing values right and row 1 left.
-        weight_left = np.cumsum(weights) + np.array([[0], [weight[missing].sum()]])
-        sum_left = np.cumsum(sums) + np.array([[0], [weighted[missing].sum()]])
-        legal = np.minimum(weight_left, total - weight_left) >= min_weight
-        gains = np.zeros(legal.shape)
-        np.divide(sum_left**2 * total, weight_left * (total - weight_left), gains, where=legal)
-        side, cut = np.unravel_index(gains.argmax(), gains.shape)
-        if gains[side, cut] <= min_gain:
-            continue
-        min_gain, saw_missing = gains[side, cut], bool(missing.any())
-        takes_missing = bool(side if saw_missing else weight_left[0, cut] > total / 2)
-        threshold, codes = math.inf, None
-        if cut < len(cuts) - 1 and column.kind == "category":
-            codes = tuple(sorted(cuts[: cut + 1].tolist()))
-        elif cut < len(cuts) - 1:
-            threshold = _roundest(float(cuts[cut]), float(cuts[cut + 1]), column)
-        best = Rule(position, threshold, codes, takes_missing, saw_missing)
-    return best
+def rule_between(schema: Schema, position: int, left: Floats, right: Floats) -> Rule:
+    """The rule that holds for the values of a column that a split sent left."""
+    column, n_rows = schema.columns[position], len(left) + len(right)
+    below, above = (np.sort(side[~np.isnan(side)]) for side in (left, right))
+    if not (len(below) and len(above)):
+        return Rule(position, math.inf, None, False, True, negated=not len(below))
+    saw_missing = len(below) + len(above) < n_rows
+    takes_missing = len(below) < len(left) if saw_missing else len(left) > len(right)
+    if column.kind == "category":
+        codes = tuple(np.unique(below).tolist())
+        return Rule(position, math.inf, codes, takes_missing, saw_missing)
+    slack = min(int(SLACK * n_rows), len(below) // 2, len(above) // 2)
+    threshold = _roundest(float(below[-1 - slack]), float(above[slack]), column)
+    return Rule(position, threshold, None, takes_missing, saw_missing)
 
 
 def _roundest(low: float, high: float, column: Column) -> float:

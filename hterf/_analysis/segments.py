@@ -1,18 +1,23 @@
 """A shallow tree of who benefits: chosen on one half of the rows, measured on the other."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from hterf._analysis.held_out import refit
-from hterf._analysis.rules import Rule, best_rule, describe
+from hterf._analysis.rules import Rule, describe, rule_between
 from hterf._analysis.tables import Estimates, Table, left_out
-from hterf._scoring.schema import Schema
+from hterf._scoring.arguments import count, share
 from hterf._statistics.averages import Evidence, average_effect
-from hterf._statistics.estimates import Codes, Floats, check_share, estimating
+from hterf._statistics.estimates import Codes, Floats, Mask, estimating
+from hterf._statistics.problem import Problem
 from hterf._statistics.ranking import heterogeneity_p_value, rank_folds
-from hterf._training.sampling import assign_folds
+from hterf._statistics.sketch import sketch_effect
+from hterf._training.grow import Limits, Nursery, Plan, open_nursery
+from hterf._training.sample import Sample
+from hterf._training.sampling import Subsampling, assign_folds
+from hterf._training.targets import Scale, mean_target
 
 MIN_GAIN = 0.05  # A split must explain this share of the variance of the fitted effects.
 MIN_UNITS_PER_ARM = 5  # Held-out rows, or clusters, of each arm in a segment.
@@ -21,8 +26,8 @@ MIN_UNITS_PER_ARM = 5  # Held-out rows, or clusters, of each arm in a segment.
 @dataclass(frozen=True)
 class _Segment:
     rules: tuple[Rule, ...]
-    choosing: Codes  # its rows in the half that chooses the rules
-    measuring: Codes  # and in the half that measures effects
+    score: float  # its mean fitted effect, in the half that chooses the rules
+    rows: Codes  # in the half that measures effects
 
 
 class Segments(Estimates):
@@ -41,37 +46,41 @@ class Segments(Estimates):
         The share of held-out rows left out, for having no comparable row in the other arm.
     """
 
-    def __init__(self, estimator: Any, max_depth: int, min_share: float, level: float) -> None:
-        if not isinstance(max_depth, int | np.integer) or max_depth < 1:
-            raise ValueError(f"max_depth must be a whole number, 1 or more; got {max_depth!r}.")
-        check_share(min_share, "min_share")
-        check_share(level, "level")
-        evidence, sample = estimator._evidence(), estimator._sample
-        half = assign_folds(sample, 2, estimator._seed) == 0
-        # The fitted model has seen every outcome, so the rules come from a copy that has not.
-        choosing = np.flatnonzero(half)
-        fitted = np.zeros(len(half))
-        fitted[half] = refit(estimator, sample, choosing)._predict_encoded(sample.X[half])
-        root = _Segment((), choosing, np.flatnonzero(~half & evidence.matched))
-        segments = _grow(root, sample.schema, sample.X, fitted, evidence, max_depth, min_share)
+    def __init__(
+        self,
+        sample: Sample,
+        evidence: Evidence,
+        max_depth: int,
+        min_share: float,
+        level: float,
+        seed: int,
+        n_jobs: int | None,
+    ) -> None:
+        max_depth = count(max_depth, "max_depth")
+        share(min_share, "min_share", up_to_one=False)
+        share(level, "level", up_to_one=False)
+        half = assign_folds(sample, 2, seed) == 0
+        segments = [_Segment((), 0.0, np.flatnonzero(~half & evidence.matched))]
+        if _measurable(evidence, segments[0].rows):
+            with open_nursery(sample.take(half), seed, n_jobs) as nursery:
+                fitted = _fit_half(nursery, evidence.take(half))
+                limits = Limits(math.ceil(min_share * len(fitted)), max_depth=max_depth)
+                segments = _divide(segments[0], sample, evidence, nursery, fitted, limits)
+        segments.sort(key=lambda segment: -segment.score)
 
-        weight = evidence.weight
-        means = [np.average(fitted[s.choosing], weights=weight[s.choosing]) for s in segments]
-        order = np.argsort(means)[::-1]
-        segments = [segments[position] for position in order]
         with estimating("the segments' effects", "More rows or clusters are needed."):
             estimates = {
                 describe(s.rules, sample.schema): average_effect(
-                    evidence.take(s.measuring), "all", level
+                    evidence.take(s.rows), "all", level
                 )
                 for s in segments
             }
-            held_out = evidence.take(np.concatenate([s.measuring for s in segments]))
-            scores = np.repeat(np.take(means, order), [len(s.measuring) for s in segments])
+            held_out = evidence.take(np.concatenate([s.rows for s in segments]))
+            scores = np.concatenate([np.full(len(s.rows), s.score) for s in segments])
             folds = rank_folds(held_out, scores, np.zeros(len(scores), np.intp))
             self.p_value = heterogeneity_p_value(held_out, scores, folds)
         super().__init__("segment", estimates)
-        self.shares = np.array([weight[s.measuring].sum() for s in segments])
+        self.shares = np.array([evidence.weight[s.rows].sum() for s in segments])
         self.shares /= self.shares.sum()
         self.unmatched_share = evidence.take(~half).unmatched_share
         self._rules = [segment.rules for segment in segments]
@@ -99,47 +108,63 @@ class Segments(Estimates):
         ]
 
 
-def _grow(
+def _fit_half(nursery: Nursery, evidence: Evidence) -> Floats:
+    """The effect as the choosing half alone shows it, with mean 0 and variance 1 or 0.
+
+    The estimator's own effect has seen every outcome, so it cannot choose. Its centering can: an
+    error in m reaches the R-loss only through its product with w - e, whose mean is 0.
+    """
+    half = nursery.sample
+    outcome = evidence.centered_outcome / (Scale.of(half.y, half.weight).unit or np.inf)
+    problem = Problem(outcome, evidence.surprise, half.weight, half.cluster, half.treated)
+    fitted = sketch_effect(nursery, problem)
+    return Scale.of(fitted, half.weight).standardise(fitted)
+
+
+def _divide(
     root: _Segment,
-    schema: Schema,
-    X: Floats,
-    fitted: Floats,
+    sample: Sample,
     evidence: Evidence,
-    max_depth: int,
-    min_share: float,
+    nursery: Nursery,
+    fitted: Floats,
+    limits: Limits,
 ) -> list[_Segment]:
-    """Summarise the fitted effects by a regression tree, and return its leaves."""
-    weight = evidence.weight
-    if np.ptp(fitted[root.choosing]) == 0:
-        return [root]
-    fitted = fitted - np.average(fitted[root.choosing], weights=weight[root.choosing])
-    min_gain = MIN_GAIN * float(weight[root.choosing] @ fitted[root.choosing] ** 2)
-    min_weight = min_share * weight[root.choosing].sum()
+    """Summarise the nursery's fitted effects by one regression tree, and return its leaves."""
+    half = nursery.sample
+    tree = nursery.grow(mean_target(fitted, half.weight), Plan(1, Subsampling(1, None), limits))
+    feature, jump, mean = tree.forest.feature, tree.forest.jump, tree.forest.value[:, 0]
+    leaf = tree.forest.leaves(nursery.columns.cells, 0, 1)[:, 0]
 
-    def leaves(segment: _Segment) -> list[_Segment]:
-        rows = segment.choosing
-        if len(segment.rules) == max_depth:
+    def reaches(node: int) -> Mask:
+        left = node + jump[node]
+        return reaches(left) | reaches(left + 1) if jump[node] else leaf == node
+
+    def leaves(segment: _Segment, node: int) -> list[_Segment]:
+        if not jump[node]:
             return [segment]
-        rule = best_rule(schema, X[rows], fitted[rows], weight[rows], min_weight, min_gain)
-        if rule is None:
+        children = node + jump[node] + np.arange(2)
+        sides = [reaches(child) for child in children]
+        shares = np.dot(sides, half.weight) / half.weight.sum()
+        if shares @ (mean[children] - mean[node]) ** 2 <= MIN_GAIN:
             return [segment]
-        children = [
-            _Segment(
-                (*segment.rules, side),
-                rows[side.holds(X)[rows]],
-                segment.measuring[side.holds(X)[segment.measuring]],
-            )
-            for side in (rule, rule.opposite())
+        column = int(feature[node])
+        rule = rule_between(sample.schema, column, *(half.X[side, column] for side in sides))
+        inside = rule.holds(sample.X)[segment.rows]
+        parts = [
+            _Segment((*segment.rules, rule), mean[children[0]], segment.rows[inside]),
+            _Segment((*segment.rules, rule.opposite()), mean[children[1]], segment.rows[~inside]),
         ]
-        if not all(_measurable(evidence, child.measuring) for child in children):
+        if not all(_measurable(evidence, part.rows) for part in parts):
             return [segment]
-        return [leaf for child in children for leaf in leaves(child)]
+        return leaves(parts[0], children[0]) + leaves(parts[1], children[1])
 
-    return leaves(root)
+    return leaves(root, 0)
 
 
 def _measurable(evidence: Evidence, rows: Codes) -> bool:
     """Whether the held-out rows hold enough of each arm. Their outcomes play no part."""
-    units = rows if evidence.cluster is None else evidence.cluster[rows]
     treated = evidence.treated[rows]
-    return min(len(np.unique(units[arm])) for arm in (treated, ~treated)) >= MIN_UNITS_PER_ARM
+    arms = rows[treated], rows[~treated]
+    if evidence.cluster is not None:
+        arms = np.unique(evidence.cluster[arms[0]]), np.unique(evidence.cluster[arms[1]])
+    return min(map(len, arms)) >= MIN_UNITS_PER_ARM

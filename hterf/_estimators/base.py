@@ -6,12 +6,14 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from hterf._analysis.held_out import draw_seed, fit_nuisance
 from hterf._estimators.inference import Inference
 from hterf._scoring.threads import thread_count
-from hterf._statistics.centering import Nuisance, fit_nuisance
+from hterf._statistics.centering import Nuisance
+from hterf._statistics.sketch import sketch_r_loss
 from hterf._training.grow import Nursery, open_nursery
 from hterf._training.sample import Sample, causal_sample
 
@@ -53,7 +55,7 @@ class Estimator(BaseEstimator):
 
     def _fit_sample(self, sample: Sample) -> Self:
         thread_count(self.n_jobs)
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        seed = draw_seed(self.random_state)
         with open_nursery(sample, seed, self.n_jobs, getattr(self, "verbose", False)) as nursery:
             fitted = self._fit(nursery)
         self.__dict__.pop("feature_names_in_", None)
@@ -168,9 +170,9 @@ class CausalEstimator(Inference, Estimator):
             schema=self._sample.schema,
             treatments=self.treatments_,
         )
-        common = fit_nuisance(sample, SCORING_SEED, self.n_jobs)
-        explained = (sample.treated - common.propensity) * self._predict_encoded(sample.X)
-        residual = sample.y - common.outcome - explained
+        with open_nursery(sample, SCORING_SEED, self.n_jobs) as nursery:
+            common = sketch_r_loss(nursery)
+        residual = common.outcome - common.factor * self._predict_encoded(sample.X)
         return -float(np.average(residual**2, weights=sample.weight))
 
     def _fit_sample(self, sample: Sample) -> Self:
@@ -179,4 +181,4 @@ class CausalEstimator(Inference, Estimator):
         return self
 
     def _nuisance(self) -> Nuisance:
-        return self._once("nuisance", lambda: fit_nuisance(self._sample, self._seed, self.n_jobs))
+        return fit_nuisance(self._sample, self._seed, self.n_jobs)

@@ -13,7 +13,7 @@ from hterf._scoring import model
 from hterf._scoring.forest import Cells
 from hterf._splitter import Criterion
 from hterf._statistics.baselines import one_arm_baseline
-from hterf._statistics.jackknife import jackknife_variance, trees_needed
+from hterf._statistics.jackknife import infinitesimal_jackknife, trees_needed
 from hterf._statistics.neighbours import forest_weights
 from hterf._statistics.propensity import check_overlap, check_separation
 from hterf._training.grow import Grown, Nursery
@@ -148,6 +148,6 @@ class HTERF(CausalEstimator, IntervalForest):
                 f"With {n_trees} trees, Monte Carlo error swamps the jackknife. Refit with "
                 f"n_estimators={1000 * math.ceil(1.5 * needed / 1000)} trees, or use CausalForest."
             )
-        error = np.sqrt(jackknife_variance(self._grown, unit_rows, cells))
+        error = np.sqrt(infinitesimal_jackknife(self._grown, unit_rows, cells))
         estimate = model.predict(self._model, cells, self.n_jobs)
         return model.interval_around(estimate, error, level, self._model)

@@ -21,7 +21,9 @@ from hterf._training.sample import Sample
 class Inference:
     """Averages, projections, segments and a summary, from `_sample` and `_nuisance()`."""
 
+    n_jobs: int | None
     _sample: Sample
+    _seed: int
     _once: Callable[..., Any]
 
     def _nuisance(self) -> Nuisance:
@@ -116,7 +118,8 @@ class Inference:
     ) -> Segments:
         """Describe who benefits in a few rules, with effects from rows that did not choose them.
 
-        This fits a copy of the estimator on half of the training rows.
+        The rules summarise a quick model of the effect in half of the training rows, and not the
+        estimator's own, which has seen every outcome.
 
         Parameters
         ----------
@@ -127,7 +130,10 @@ class Inference:
         level : float, default=0.95
             The confidence level.
         """
-        return Segments(self, max_depth, min_share, level)
+        evidence = self._evidence()
+        return Segments(
+            self._sample, evidence, max_depth, min_share, level, self._seed, self.n_jobs
+        )
 
     def summary(self) -> Summary:
         """Report the arms, overlap, average effects and drivers, as text or notebook HTML."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from hterf._estimators.base import CausalEstimator
 from hterf._estimators.regression import RegressionForest
-from hterf._scoring.schema import Column
+from hterf._scoring.column import Column
 from hterf._statistics.learners import Learner, fit_learner
 from hterf._statistics.propensity import check_overlap
 from hterf._training.grow import Nursery

@@ -69,6 +69,16 @@ class Evidence:
         return float(np.average(~self.matched, weights=self.weight))
 
     @cached_property
+    def surprise(self) -> Floats:
+        """w - e."""
+        return self.treated - self.propensity
+
+    @cached_property
+    def centered_outcome(self) -> Floats:
+        """y - m."""
+        return self.residual + self.surprise * self.effect
+
+    @cached_property
     def residual_weight(self) -> Floats:
         """1 / e for the treated and -1 / (1 - e) for controls, scaled so each arm averages +-1."""
         _, treated, control = _shares(self, "all")
@@ -130,8 +140,7 @@ def linear_projection(
         weight, scores, noise = evidence.weight, evidence.scores, evidence.residual_weight
     else:
         # The R-loss, sum (y - m - (w - e) x'b)^2, divides by no propensity once multiplied out.
-        surprise = evidence.treated - evidence.propensity
-        weight, noise = evidence.weight * surprise**2, 1 / surprise
+        weight, noise = evidence.weight * evidence.surprise**2, 1 / evidence.surprise
         scores = evidence.effect + noise * evidence.residual
     coefficients, shifts, pulls = least_squares(design, scores, weight, evidence.cluster)
 
@@ -147,8 +156,10 @@ def linear_projection(
 
 
 def _check_target(target: str, targets: tuple[str, ...]) -> None:
-    if target not in targets:
-        raise ValueError(f"target must be one of {', '.join(map(repr, targets))}; got {target!r}.")
+    if not (isinstance(target, str) and target in targets):
+        raise ValueError(
+            f"target must be one of {', '.join(map(repr, targets))}, not {target!r:.60}."
+        )
 
 
 def _shares(evidence: Evidence, target: str) -> tuple[Floats, Floats, Floats]:
@@ -164,7 +175,7 @@ def _shares(evidence: Evidence, target: str) -> tuple[Floats, Floats, Floats]:
     elif target == "control":
         tilt, member = 1 - e, ~w
     elif target == "overlap":
-        tilt, member = e * (1 - e), (w - e) ** 2
+        tilt, member = e * (1 - e), evidence.surprise**2
     resembling = evidence.weight * tilt / np.where(w, e, 1 - e)
     population, treated, control = evidence.weight * member, resembling * w, resembling * ~w
     return population / population.sum(), treated / treated.sum(), control / control.sum()
@@ -202,6 +213,6 @@ def _extrapolation_variance(evidence: Evidence, pulls: tuple[float, float]) -> f
     """Take each unmatched tail's mean effect to be as uncertain as one row's outcome and effect."""
     if not any(pulls):
         return 0.0
-    centred = evidence.effect - np.average(evidence.effect, weights=evidence.weight)
-    spread = np.average(evidence.residual**2 + centred**2, weights=evidence.weight)
+    centered = evidence.effect - np.average(evidence.effect, weights=evidence.weight)
+    spread = np.average(evidence.residual**2 + centered**2, weights=evidence.weight)
     return float(spread * (pulls[0] ** 2 + pulls[1] ** 2))

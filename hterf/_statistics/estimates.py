@@ -7,11 +7,12 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from numbers import Real
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtr, stdtrit
+
+from hterf._scoring import arguments
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -82,12 +83,6 @@ class Estimate:
         return [f"{value:z.{decimals}f}" for value in values]
 
 
-def check_share(value: float, name: str, *, closed: bool = False) -> None:
-    """Refuse anything but a number between 0 and 1, which may be the ends only if `closed`."""
-    if not isinstance(value, Real) or not (0 <= value <= 1 if closed else 0 < value < 1):
-        raise ValueError(f"{name} must be a share between 0 and 1, such as 0.9; got {value!r}.")
-
-
 def t_estimate(
     value: float,
     variance: float,
@@ -97,7 +92,7 @@ def t_estimate(
     bound: float = math.inf,
 ) -> Estimate:
     """Build the t interval and test, for a quantity known to lie within +-bound."""
-    check_share(level, "level")
+    arguments.share(level, "level", up_to_one=False)
     error = math.sqrt(variance)
     reach = stdtrit(degrees, (1 + level) / 2) * error
     p_value = 2 * stdtr(degrees, -abs(value) / error) if error else value == 0

@@ -17,7 +17,7 @@ MOST_NOISE = 0.7  # Monte Carlo standard deviation, as a share of the variance
 PROBES = 128
 
 
-def jackknife_variance(grown: Grown, unit_rows: np.ndarray, cells: Cells) -> np.ndarray:
+def infinitesimal_jackknife(grown: Grown, unit_rows: np.ndarray, cells: Cells) -> np.ndarray:
     """(rows,) variances. `unit_rows` has one training row of each unit."""
     variance, r = _estimate(grown, unit_rows, cells)
     noise = np.sqrt(2 * len(unit_rows) * r**2 + 4 * r * np.maximum(variance, 0))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from sklearn import config_context
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
@@ -86,6 +86,8 @@ def fit_learner(model: Any, name: str, sample: Sample, seed: int) -> Learner:
     ]
     estimator.set_params(**dict.fromkeys(unseeded, seed))
     if hasattr(estimator, "_fit_sample"):
+        if not is_regressor(estimator):
+            raise TypeError(f"{name} must predict y from X, but {model!r} estimates effects.")
         regression = replace(sample, treated=np.zeros(len(sample.y), bool))
         return Learner(estimator._fit_sample(regression), None)
 
@@ -93,11 +95,15 @@ def fit_learner(model: Any, name: str, sample: Sample, seed: int) -> Learner:
     if isinstance(estimator, Pipeline):
         prefix, first, last = f"{estimator.steps[-1][0]}__", estimator[0], estimator[-1]
     weights = {} if (sample.weight == 1).all() else {f"{prefix}sample_weight": sample.weight}
-    if weights and not has_fit_parameter(last, "sample_weight"):
+    if weights and not any(has_fit_parameter(last, key) for key in ("sample_weight", "params")):
         raise ValueError(f"{name} takes no sample_weight. Pass an estimator that does.")
     numeric = Numeric.of(sample, first is last and get_tags(first).input_tags.allow_nan)
-    with config_context(enable_metadata_routing=False):
-        return Learner(estimator.fit(numeric(sample.X), sample.y, **weights), numeric)
+    try:
+        with config_context(enable_metadata_routing=False):
+            return Learner(estimator.fit(numeric(sample.X), sample.y, **weights), numeric)
+    except Exception as error:
+        error.add_note(f"This came from {name}, which is fitted to a plain array of numbers.")
+        raise
 
 
 def cross_fit(model: Any, name: str, sample: Sample, target: np.ndarray, seed: int) -> np.ndarray:

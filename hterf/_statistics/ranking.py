@@ -140,7 +140,7 @@ def calibration_slope(
     evidence: Evidence, scores: Floats, folds: list[RankedFold], level: float
 ) -> Estimate | None:
     """The slope of the effect on the score within folds, or None if no fold's scores vary."""
-    return _slope(evidence, _centre_scores(evidence, scores, folds), folds, level)
+    return _slope(evidence, _center_scores(evidence, scores, folds), folds, level)
 
 
 def heterogeneity_p_value(evidence: Evidence, scores: Floats, folds: list[RankedFold]) -> float:
@@ -148,13 +148,13 @@ def heterogeneity_p_value(evidence: Evidence, scores: Floats, folds: list[Ranked
 
     Each fold's scores are standardised, so that a model does not count for more by being noisier.
     """
-    centred = _centre_scores(evidence, scores, folds)
+    centered = _center_scores(evidence, scores, folds)
     for fold in folds:
-        if centred[fold.rows].any():
-            unit = centred[fold.rows] / np.abs(centred[fold.rows]).max()
+        if centered[fold.rows].any():
+            unit = centered[fold.rows] / np.abs(centered[fold.rows]).max()
             spread = np.average(unit**2, weights=evidence.weight[fold.rows]) ** 0.5
-            centred[fold.rows] = unit / spread
-    slope = _slope(evidence, centred, folds, level=0.95)
+            centered[fold.rows] = unit / spread
+    slope = _slope(evidence, centered, folds, level=0.95)
     if slope is None or slope.std_error == 0:
         return 1.0
     return float(stdtr(slope.degrees_of_freedom, -slope.estimate / slope.std_error))
@@ -162,33 +162,31 @@ def heterogeneity_p_value(evidence: Evidence, scores: Floats, folds: list[Ranked
 
 def less_constant_effect(evidence: Evidence, rows: Codes) -> Floats:
     """y - m - (w - e) c on these rows, for the constant effect c that fits them best."""
-    surprise = evidence.treated[rows] - evidence.propensity[rows]
-    outcome = evidence.residual[rows] + surprise * evidence.effect[rows]
+    surprise, outcome = evidence.surprise[rows], evidence.centered_outcome[rows]
     weighted = evidence.weight[rows] * surprise
     return outcome - surprise * (weighted @ outcome) / (weighted @ surprise)
 
 
-def _centre_scores(evidence: Evidence, scores: Floats, folds: list[RankedFold]) -> Floats:
-    precision = evidence.weight * (evidence.treated - evidence.propensity) ** 2
-    centred = np.zeros(len(scores))
+def _center_scores(evidence: Evidence, scores: Floats, folds: list[RankedFold]) -> Floats:
+    precision = evidence.weight * evidence.surprise**2
+    centered = np.zeros(len(scores))
     for fold in folds:
         if np.ptp(scores[fold.rows]) > 0:
             mean = np.average(scores[fold.rows], weights=precision[fold.rows])
-            centred[fold.rows] = scores[fold.rows] - mean
-    return centred
+            centered[fold.rows] = scores[fold.rows] - mean
+    return centered
 
 
 def _slope(
-    evidence: Evidence, centred: Floats, folds: list[RankedFold], level: float
+    evidence: Evidence, centered: Floats, folds: list[RankedFold], level: float
 ) -> Estimate | None:
     """Fit y - m = (w - e) (a constant per fold + slope * score), which divides by no propensity."""
-    if not centred.any():
+    if not centered.any():
         return None
-    surprise, weight = evidence.treated - evidence.propensity, evidence.weight
-    outcome = np.empty(len(centred))
+    outcome = np.empty(len(centered))
     for fold in folds:
         outcome[fold.rows] = less_constant_effect(evidence, fold.rows)
-    design = (surprise * centred)[:, None]
-    (slope,), (shifts,), (pull,) = least_squares(design, outcome, weight, evidence.cluster)
+    design = (evidence.surprise * centered)[:, None]
+    (slope,), (shifts,), (pull,) = least_squares(design, outcome, evidence.weight, evidence.cluster)
     degrees = degrees_of_freedom(pull, evidence.cluster)
     return _within_folds(slope, shifts, degrees, len(folds), level)

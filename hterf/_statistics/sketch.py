@@ -1,0 +1,45 @@
+"""Quick versions of CausalForest's steps, for choosing among models and among segments."""
+
+import numpy as np
+
+from hterf._statistics.boosting import FOREST_Z, boost, forest_step
+from hterf._statistics.effect import blend
+from hterf._statistics.plans import centering_plan, focused
+from hterf._statistics.problem import Problem
+from hterf._statistics.propensity import fit_propensity
+from hterf._statistics.trend import TrendFitter
+from hterf._training.grow import Nursery
+from hterf._training.targets import Scale
+
+
+def sketch_r_loss(nursery: Nursery) -> Problem:
+    """The R-loss in y's units, with the full propensity, and a trend and one forest for m."""
+    sample, trends = nursery.sample, TrendFitter(nursery)
+    scale = Scale.of(sample.y, sample.weight)
+    y, surprise = scale.standardise(sample.y), sample.treated - fit_propensity(nursery, trends)
+    # Taking off a constant effect spares the trend and the forest the noise that w adds to y.
+    offset = sample.treated - np.average(sample.treated, weights=sample.weight)
+    effect = (sample.weight * surprise) @ y / max((sample.weight * surprise) @ offset, 1e-300)
+    problem = Problem(y - offset * effect, np.ones(len(y)), sample.weight, sample.cluster)
+    plan = centering_plan(sample.X.shape, honest=False)
+    baseline = boost(nursery, problem, trends.fit(problem).fit, plan, n_rounds=1)
+    outcome = scale.unit * (problem.less(baseline).outcome + surprise * effect)
+    return Problem(outcome, surprise, sample.weight, sample.cluster, sample.treated)
+
+
+def sketch_effect(nursery: Nursery, problem: Problem) -> np.ndarray:
+    """(rows,) the effect less its mean, or 0 if nothing hints that it varies.
+
+    It blends a forest, which finds steps and interactions, with a trend, which finds faint slopes.
+    """
+    problem, shape = problem.less(problem.best_constant()), nursery.sample.X.shape
+    plan = centering_plan(shape, honest=True)
+    forest, grown = forest_step(nursery, problem, plan)
+    curves = TrendFitter(nursery).curves(problem)
+    if forest.z <= 1 and (curves is None or curves.whole.evidence < 0):
+        return np.zeros(shape[0])
+    if forest.z > FOREST_Z:
+        forest, _ = forest_step(nursery, problem, focused(plan, grown, shape[1]))
+    trend = problem.constant(0) if curves is None else curves.cross_fitted()
+    effect = blend(problem, forest.forward(), trend)
+    return effect.model().predict(nursery.columns.cells, nursery.n_jobs)
