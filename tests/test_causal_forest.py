@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
 
 from hterf import GRF, HTERF, CausalForest
 from hterf.datasets import make_cubic, make_linear_baseline, make_sine, make_steps
@@ -125,3 +126,33 @@ def test_a_handful_of_effective_rows_gets_no_trend(n_rows, weight_spread):
     forest = CausalForest(20, random_state=0).fit(X, y, w, sample_weight=weight)
     assert len(forest._model.effect.trend.columns) == 0
     assert np.abs(forest.predict(X)).max() < 2 * np.ptp(y)
+
+
+def test_a_propensity_model_that_is_sure_and_wrong_does_not_spoil_the_average():
+    data = make_steps(1500, 4, random_state=0)
+    usual = fit(data).average_effect()
+    average = fit(data, propensity_model=KNeighborsClassifier(3)).average_effect()
+    assert average.estimate == pytest.approx(usual.estimate, abs=usual.std_error)
+    assert average.std_error < 1.2 * usual.std_error
+
+
+@pytest.mark.parametrize("chance", [lambda x: 0.25 + 0 * x, lambda x: 0.1 + 0.8 * x])
+def test_the_other_arms_propensity_is_refused(chance):
+    rng = np.random.default_rng(0)
+    X = rng.random((500, 2))
+    propensity = chance(X[:, 0])
+    data = X, rng.normal(size=500), rng.random(500) < propensity
+    model = CausalForest(20, random_state=0).fit(*data, propensity=propensity)
+    with pytest.raises(ValueError, match="probability of being a control"):
+        model.fit(*data, propensity=1 - propensity)
+
+
+def test_a_notebook_can_show_a_forest_without_out_of_bag_estimates():
+    assert "CausalForest" in fit(make_steps(300, 4, random_state=0), max_samples=1)._repr_html_()
+
+
+def test_predicted_outcomes_keep_to_the_range_of_y():
+    data = make_steps(1000, 4, random_state=0)
+    y = np.maximum(0, data.y - 2) ** 3
+    model = CausalForest(random_state=0).fit(data.X, y, data.treatment)
+    assert model.predict_outcomes(data.X).min() == 0

@@ -44,7 +44,7 @@ def test_swapping_the_arms_negates_the_effect(name, seed):
     assert_array_equal(fit(name, X, y, w, {"control": 1}, **keywords).predict(X), swapped)
     plain = reference(name, seed).predict(X)
     if name == "HTERF" and 0.45 <= w.mean() <= 0.55:
-        # The paper centres on the controls unless over 55% are treated. Here that is another
+        # The paper centers on the controls unless over 55% are treated. Here that is another
         # set of rows after the swap, so only the uncentered forest can match exactly.
         assert_allclose(swapped.mean(), -plain.mean(), rtol=0.15)
         swapped, plain = (fit(name, X, y, v, {"centering": None}).predict(X) for v in (1 - w, w))

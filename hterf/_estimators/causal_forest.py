@@ -102,8 +102,8 @@ class CausalForest(CausalEstimator, IntervalForest):
         effect = model.predict(self._model, cells, self.n_jobs)
         share = np.average(sample.treated, weights=sample.weight)
         control = self._baseline.predict(cells, self.n_jobs) - share * effect
-        if self._model.bound == 1:
-            control = control.clip(np.maximum(0, -effect), np.minimum(1, 1 - effect))
+        low, high = sample.y.min(), sample.y.max()  # neither arm's mean lies beyond them
+        control = control.clip(low - np.minimum(0, effect), high - np.maximum(0, effect))
         return np.column_stack([control, control + effect])
 
     def _fit(self, nursery: Nursery) -> dict[str, Any]:
@@ -120,7 +120,7 @@ class CausalForest(CausalEstimator, IntervalForest):
         return {
             "heterogeneous_": heterogeneous,
             "_model": model.SumModel(ensemble, spread, **limits_of_inference(sample)),
-            "_baseline": (centering.baseline * scale.unit + scale.centre).model(),
+            "_baseline": (centering.baseline * scale.unit + scale.center).model(),
             "_held_out": centering.nuisance(sample, effect.fit),
             "_always_in_bag": effect.grown.n_out_of_bag(n_rows) == 0,
             "_split_counts": effect.grown.split_counts(n_columns) * heterogeneous,

@@ -9,8 +9,8 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from hterf._estimators.base import Estimator
-from hterf._estimators.parameters import count
 from hterf._scoring import model
+from hterf._scoring.arguments import count
 from hterf._scoring.container import Path
 from hterf._scoring.file_format import Contents
 from hterf._scoring.forest import Cells
@@ -18,6 +18,10 @@ from hterf._scoring.scorer import Scorer
 from hterf._statistics import shapley
 from hterf._statistics.importance import depth_weighted_importance
 from hterf._training.sample import Sample
+
+
+class _NotAvailableError(ValueError, AttributeError):
+    """An AttributeError too, since a notebook reads every attribute to show an estimator."""
 
 
 def _is_a_sum(forest: "ForestEstimator") -> bool:
@@ -40,7 +44,7 @@ class ForestEstimator(Estimator):
         """Each training row's estimate, from the trees that saw neither it nor its cluster."""
         estimate = self._once("out of bag", self._out_of_bag)
         if n_missing := np.isnan(estimate).sum():
-            raise ValueError(
+            raise _NotAvailableError(
                 f"{n_missing} training rows are in every tree's subsample, so they have no "
                 "out-of-bag estimate. Raise n_estimators or lower max_samples."
             )

@@ -15,7 +15,7 @@ from hterf._splitter import Criterion
 from hterf._statistics.baselines import one_arm_baseline
 from hterf._statistics.jackknife import infinitesimal_jackknife, trees_needed
 from hterf._statistics.neighbours import forest_weights
-from hterf._statistics.propensity import check_overlap, check_separation
+from hterf._statistics.propensity import check_overlap
 from hterf._training.grow import Grown, Nursery
 from hterf._training.sampling import Subsampling
 from hterf._training.targets import Scale, difference_target
@@ -108,9 +108,7 @@ class HTERF(CausalEstimator, IntervalForest):
                 f'centering must be "forest", None or a regressor, not {self.centering!r}.'
             )
         centered = sample.y
-        if self.centering is None:
-            check_separation(sample)
-        else:
+        if self.centering is not None:
             check_overlap(nursery)
             centered = sample.y - one_arm_baseline(nursery, self.centering, plan.n_trees)
         scale = Scale.of(sample.y, sample.weight).unit

@@ -1,25 +1,12 @@
 """Checks a forest's parameters and turns them into a plan of growth."""
 
 import math
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
+from hterf._scoring.arguments import count, share
 from hterf._training.grow import NO_LIMIT, Limits, Plan
 from hterf._training.sampling import Subsampling
-
-
-def count(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
-        raise ValueError(f"{name} must be an integer of at least 1, not {value!r}.")
-    return min(int(value), NO_LIMIT)
-
-
-def share(value: Any, name: str, *, up_to_one: bool = True) -> float:
-    number = isinstance(value, Real) and not isinstance(value, bool)
-    if not (number and 0 < value <= 1 and (up_to_one or value < 1)):
-        interval = "(0, 1]" if up_to_one else "(0, 1)"
-        raise ValueError(f"{name} must be a share in {interval}, not {value!r}.")
-    return float(value)
 
 
 def column_count(max_features: Any, n_columns: int) -> int:
@@ -39,7 +26,7 @@ def column_count(max_features: Any, n_columns: int) -> int:
 def plan_of(
     forest: Any, n_columns: int, *, honest: bool = True, min_share: float = 0, **defaults: Any
 ) -> Plan:
-    """The plan that a forest's parameters ask for. `defaults` stand in for those that are None."""
+    """The plan that a forest's six parameters of growth ask for. `defaults` stand in for None."""
     given = vars(forest)
     given = given | {name: value for name, value in defaults.items() if given[name] is None}
     fraction, depth = given["honest_fraction"], given["max_depth"]

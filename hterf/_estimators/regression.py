@@ -41,7 +41,7 @@ class RegressionForest(RegressorMixin, ForestEstimator):
     __metadata_request__fit: ClassVar = {"groups": True, "sample_weight": True}
 
     _grown: Grown
-    _centre: float
+    _center: float
 
     def __init__(
         self,
@@ -87,10 +87,10 @@ class RegressionForest(RegressorMixin, ForestEstimator):
         grown = grown.with_values(grown.forest.value[:, 0] * scale.unit)
         return {
             "_grown": grown,
-            "_centre": scale.centre,
-            "_model": SumModel(Ensemble(scale.centre, forest=grown.averaged())),
+            "_center": scale.center,
+            "_model": SumModel(Ensemble(scale.center, forest=grown.averaged())),
             "_split_counts": grown.split_counts(sample.X.shape[1]),
         }
 
     def _out_of_bag(self) -> np.ndarray:
-        return self._centre + self._grown.out_of_bag(self._cells(self._sample.X), self.n_jobs)[:, 0]
+        return self._center + self._grown.out_of_bag(self._cells(self._sample.X), self.n_jobs)[:, 0]

@@ -38,7 +38,7 @@ def one_arm_baseline(nursery: Nursery, model: Any, n_trees: int) -> np.ndarray:
     best = min((Limits(leaf, width) for leaf in (2, 5, 10) for width in widths), key=error)
     forest = nursery.grow(target, Plan(n_trees, HALF, best)).averaged()
     cells = Cells.of(sample.X, sample.schema.n_levels)
-    return scale.centre + scale.unit * forest.predict(cells, nursery.n_jobs)[:, 0]
+    return scale.center + scale.unit * forest.predict(cells, nursery.n_jobs)[:, 0]
 
 
 def local_centering(nursery: Nursery, y: np.ndarray, plan: Plan) -> tuple[np.ndarray, np.ndarray]:

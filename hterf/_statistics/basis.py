@@ -30,8 +30,9 @@ class Basis:
     def width(self) -> int:
         return len(self.knots) - (not self.n_levels) + self.has_missing
 
-    def features(self, x: np.ndarray, out: np.ndarray) -> np.ndarray:
-        """Fill `out`, which is (width, rows)."""
+    def features(self, x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """(width, rows)."""
+        out = np.empty((self.width, len(x))) if out is None else out
         shapes = out[: self.width - self.has_missing]
         if self.n_levels:
             np.equal(x, self.knots[:, None], out=shapes)
@@ -48,7 +49,7 @@ class Basis:
     @cached_property
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and covariance of the raw features."""
-        raw = self.features(self.summary, np.empty((self.width, len(self.summary))))
+        raw = self.features(self.summary)
         mean = raw.mean(axis=1)
         raw -= mean[:, None]
         return mean, raw @ raw.T / raw.shape[1]

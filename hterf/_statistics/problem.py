@@ -107,7 +107,7 @@ class Problem:
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """A centred direction in which a fit might move, and the held-out evidence for it."""
+    """A centered direction in which a fit might move, and the held-out evidence for it."""
 
     direction: Fit
     slope: float

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 from scipy.special import expit, logit
 
 from hterf._statistics.boosting import FOREST_Z, forest_step
@@ -18,6 +19,7 @@ MOST_NEWTON_STEPS = 10
 CONVERGED = 0.05  # a mean squared step in the log odds
 LARGEST_LOGIT = 12.0
 TREND_Z = 1.5
+REFUTED = 16.0  # a gain in deviance, so a z of 4
 # There is no overlap if the propensity leaves less than this share of the treatment's variance.
 LEAST_UNEXPLAINED = 0.1
 
@@ -29,16 +31,20 @@ def fit_propensity(
     sample = nursery.sample
     if sample.propensity is not None:
         return sample.propensity
-    check_separation(sample)
     if model is None:
         score = _log_odds(nursery, trends or TrendFitter(nursery))
     else:
         target = sample.treated.astype(float)
         chance = cross_fit(model, "propensity_model", sample, target, nursery.next_seed())
-        score = logit(chance.clip(0, 1))
+        score = _logit(_tempered(sample, chance.clip(0, 1)))
     propensity = expit(score.clip(-LARGEST_LOGIT, LARGEST_LOGIT))
     if np.mean((sample.treated - propensity) ** 2) < LEAST_UNEXPLAINED * sample.treated.var():
-        raise _no_overlap("the columns of X all but decide the treatment")
+        raise ValueError(
+            "There is no overlap: the columns of X all but decide the treatment, so no treated "
+            "row has a comparable control. If a column records the treatment or follows from it, "
+            "drop it. If treatment went by cluster, pass groups=. Otherwise these data cannot "
+            "show the effect."
+        )
     return propensity
 
 
@@ -47,27 +53,26 @@ def check_overlap(nursery: Nursery) -> None:
     fit_propensity(nursery)
 
 
-def check_separation(sample: Sample) -> None:
-    """Refuse a treatment that a threshold on one column decides."""
+def _tempered(sample: Sample, chance: np.ndarray) -> np.ndarray:
+    """A model's held-out chances, moved toward the treated share if the rows refute them.
 
-    def separates(X: np.ndarray, treated: np.ndarray) -> np.ndarray:
-        one, other = X[treated], X[~treated]
-        return (one.max(axis=0) < other.min(axis=0)) | (other.max(axis=0) < one.min(axis=0))
+    Averages divide by these chances, so one that is wrongly near 0 would outweigh all the rest.
+    """
+    share = np.average(sample.treated, weights=sample.weight)
 
-    few = np.concatenate([np.flatnonzero(sample.treated == arm)[:64] for arm in (False, True)])
-    suspects = separates(sample.X[few], sample.treated[few]) & (sample.schema.n_levels == 0)
-    for column in np.flatnonzero(suspects):
-        if separates(sample.X[:, column], sample.treated):
-            name = sample.schema.names[column]
-            raise _no_overlap(f"a threshold on column {name!r} decides the treatment")
+    def deviance(doubt: float) -> float:
+        return _deviance(sample, _logit(chance + doubt * (share - chance)))
+
+    best = minimize_scalar(deviance, bounds=(0, 1))
+    return chance + best.x * (share - chance) if deviance(0) - best.fun > REFUTED else chance
 
 
-def _no_overlap(cause: str) -> ValueError:
-    return ValueError(
-        f"There is no overlap: {cause}, so no treated row has a comparable control. If a column "
-        "records the treatment or follows from it, drop it. If treatment went by cluster, pass "
-        "groups=. Otherwise these data cannot show the effect."
-    )
+def _logit(chance: np.ndarray) -> np.ndarray:
+    return logit(chance).clip(-LARGEST_LOGIT, LARGEST_LOGIT)
+
+
+def _deviance(sample: Sample, score: np.ndarray) -> float:
+    return 2 * sample.weight @ np.logaddexp(0, np.where(sample.treated, -score, score))
 
 
 def _log_odds(nursery: Nursery, trends: TrendFitter) -> np.ndarray:
@@ -109,11 +114,8 @@ def _logistic_trend(sample: Sample, trends: TrendFitter, score: np.ndarray) -> F
 def _damped(sample: Sample, score: np.ndarray, change: np.ndarray) -> np.ndarray:
     """With a rare arm a whole Newton step overshoots, so it is halved while that fits better."""
 
-    def deviance(candidate: np.ndarray) -> float:
-        return sample.weight @ np.logaddexp(0, np.where(sample.treated, -candidate, candidate))
-
-    best = deviance(score + change)
-    while (halved := deviance(score + change / 2)) < best:
+    best = _deviance(sample, score + change)
+    while (halved := _deviance(sample, score + change / 2)) < best:
         best, change = halved, change / 2
     return score + change
 

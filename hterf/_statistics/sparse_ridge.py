@@ -10,11 +10,11 @@ across groups.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
-from scipy.special import logsumexp
+from scipy.linalg import lapack
 
 DECAYS = np.array([2.0, 4.0, 12.0])  # as for a step, a smooth curve and a straight line
 N_SIZES = 10
+SIZE_POWERS = np.linspace(0, 1, N_SIZES)
 LEAST_SHRINKAGE = 0.005  # a coefficient that keeps less of its estimate leaves the system
 N_SHAPES = N_SIZES * len(DECAYS)
 PRIOR_USED, PRIOR_UNUSED = 1.0, 1.5  # imagined groups, for the chance that a group is used
@@ -60,7 +60,7 @@ def solve(equations: Equations, groups: Groups, n_rounds: int, start: Solution |
     for round_ in range(n_rounds):
         _, precision, score, noise = _posterior(equations, variances)
         # From just detectable up to all of the outcome's variance.
-        sizes = np.geomspace(2, max(equations.squares / noise, 20), N_SIZES) / information
+        sizes = 2 * max(equations.squares / noise / 2, 10) ** SIZE_POWERS / information
         tempered = precision / groups.inflation
         signal = ((tempered[:, None] * profile)[:, :, None] * sizes).reshape(-1, N_SHAPES)
         kept = signal / (1 + signal)
@@ -72,7 +72,7 @@ def solve(equations: Equations, groups: Groups, n_rounds: int, start: Solution |
         if round_:  # damped, or columns that explain each other would leave and return together
             proposed = np.sqrt(proposed * np.maximum(variances, proposed / 16))
         variances = proposed * (proposed * information > LEAST_SHRINKAGE)
-    overall = float(logsumexp(evidence) - np.log(evidence.size))
+    overall = float(np.logaddexp.reduce(evidence, axis=None) - np.log(evidence.size))
     coefficients = _posterior(equations, variances)[0]
     return Solution(coefficients, variances, prior, 1 - posterior[:, -1], overall)
 
@@ -84,13 +84,14 @@ def _learn_prior(
     evidence = np.column_stack([evidence, np.zeros(len(evidence))])
     likelihood = np.exp(evidence - evidence.max(axis=1, keepdims=True))
     kind = favoured.astype(np.intp)
+    n_groups = np.bincount(kind) + PRIOR_USED + PRIOR_UNUSED
     for _ in range(3):
         posterior = likelihood * prior
         posterior /= posterior.sum(axis=1, keepdims=True)
         shapes = posterior[:, :-1].sum(axis=0) + PRIOR_SHAPES / N_SHAPES
         used = np.bincount(kind, 1 - posterior[:, -1]) + PRIOR_USED
-        chance = (used / (np.bincount(kind) + PRIOR_USED + PRIOR_UNUSED))[kind, None]
-        prior = np.hstack([chance * (shapes / shapes.sum()), 1 - chance])
+        chance = (used / n_groups)[kind, None]
+        prior = np.concatenate([chance * (shapes / shapes.sum()), 1 - chance], axis=1)
     return prior, posterior
 
 
@@ -104,8 +105,7 @@ def _posterior(
     floor = 1e-9 * max(diagonal.max(), equations.information)
     penalty = np.maximum(1 / variances[active], floor)
     rows = gram[active]
-    root = cholesky(rows[:, active] + np.diag(penalty), lower=True, check_finite=False)
-    inverse = solve_triangular(root, np.eye(len(active)), lower=True, check_finite=False)
+    inverse = _inverse_root(rows[:, active] + np.diag(penalty))
     coefficients = np.zeros(len(moment))
     coefficients[active] = inverse.T @ (inverse @ moment[active])
     uncertainty = np.square(inverse).sum(axis=0)
@@ -118,3 +118,8 @@ def _posterior(
     freedom = equations.n_rows - 1 - (1 - penalty * uncertainty).sum()
     noise = max(residual / max(freedom, 1), 1e-10 * equations.squares / equations.n_rows)
     return coefficients, np.maximum(precision, floor), score, noise
+
+
+def _inverse_root(matrix: np.ndarray) -> np.ndarray:
+    """The inverse of the lower Cholesky factor. LAPACK refuses an empty matrix."""
+    return lapack.dtrtri(np.linalg.cholesky(matrix), lower=True)[0] if len(matrix) else matrix

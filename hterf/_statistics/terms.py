@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
+from itertools import accumulate, combinations, pairwise
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -59,7 +59,12 @@ class Additive:
         return Products(factors)
 
     def _parts(self, array: np.ndarray) -> list[np.ndarray]:
-        return np.split(array, np.cumsum([basis.width for basis in self.bases])[:-1])
+        return [array[span] for span in self._spans]
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        edges = accumulate((basis.width for basis in self.bases), initial=0)
+        return [slice(*ends) for ends in pairwise(edges)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -100,8 +100,10 @@ class TrendFitter:
         noise = problem.variance_of_sum(problem.pull) + NEGLIGIBLE
 
         def strength(basis: Basis) -> float:
-            chunks = self._chunks(Additive([basis]), np.arange(len(self.X)))
-            raw = sum(features[:-2] @ problem.pull[rows] for rows, features in chunks)
+            x, raw = self.X[:, basis.column], np.zeros(basis.width)
+            for begin in range(0, len(x), step := CELLS_PER_CHUNK // basis.width):
+                rows = slice(begin, begin + step)
+                raw += basis.features(x[rows]) @ problem.pull[rows]
             squares = np.cumsum((raw @ basis.components[0]) ** 2 / noise - 1)
             excess = float(np.max(squares / np.sqrt(np.arange(1, len(squares) + 1))))
             return excess + FAVOUR * (basis.column in favoured)
@@ -199,6 +201,6 @@ class Solved(Generic[Terms]):
 
 
 def _equations(moments: np.ndarray, n_rows: int) -> Equations:
-    centred = moments - np.outer(moments[-2], moments[-2]) / moments[-2, -2]
-    squares = max(centred[-1, -1], NEGLIGIBLE * n_rows)
-    return Equations(centred[:-2, :-2], centred[:-2, -1], squares, n_rows, moments[-2, -2])
+    centered = moments - np.outer(moments[-2], moments[-2]) / moments[-2, -2]
+    squares = max(centered[-1, -1], NEGLIGIBLE * n_rows)
+    return Equations(centered[:-2, :-2], centered[:-2, -1], squares, n_rows, moments[-2, -2])

@@ -15,6 +15,7 @@ MIN_CLUSTERS = 10
 MIN_CLUSTERS_PER_ARM = 4
 
 _WEIGHT_BITS = 32
+_DECISIVE = 20.0  # a log likelihood ratio
 
 
 def check_shape(n_rows: int, n_columns: int) -> None:
@@ -74,6 +75,26 @@ def read_propensity(rows: Rows, propensity: Any) -> np.ndarray:
             f"{rows.where(outside, probability)}. {advice}"
         )
     return probability
+
+
+def check_propensity_arm(
+    probability: np.ndarray, treated: np.ndarray, weight: np.ndarray, cluster: np.ndarray | None
+) -> None:
+    """Refuse a propensity that fits the arms far worse than its opposite, which fits them well."""
+    n_units = len(treated) if cluster is None else cluster.max() + 1
+    n_units = min(n_units, weight.sum() ** 2 / (weight @ weight))
+
+    def likelihood(chance: np.ndarray | float) -> float:
+        return n_units * np.average(np.log(np.where(treated, chance, 1 - chance)), weights=weight)
+
+    with np.errstate(divide="ignore"):
+        given, opposite = likelihood(probability), likelihood(1 - probability)
+        constant = likelihood(np.average(treated, weights=weight))
+    if opposite > given + _DECISIVE and opposite > constant - _DECISIVE / 4:
+        raise ValueError(
+            "propensity looks like the probability of being a control: 1 - propensity fits the "
+            "treatment far better. Pass the probability of being treated, or check control=."
+        )
 
 
 def check_cluster_count(cluster: np.ndarray) -> None:

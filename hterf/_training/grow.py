@@ -14,10 +14,10 @@ from tqdm import tqdm
 
 from hterf._nodes import depths
 from hterf._scoring.forest import Cells, Forest
-from hterf._scoring.threads import map_threads, thread_count
+from hterf._scoring.threads import map_threads
 from hterf._splitter import Criterion
 from hterf._training.sample import Sample
-from hterf._training.sampling import Subsampling, Units, draw_roles, random_keys
+from hterf._training.sampling import Stream, Subsampling, Units, draw_roles, random_keys
 from hterf._training.sorting import SortedColumns, sort_columns
 from hterf._tree import Grower
 
@@ -142,14 +142,13 @@ class Nursery:
     def _run(self, grow_batch: Callable[[range], Grown], n_trees: int) -> Generator[Grown]:
         """Yield the batches in order. No tree depends on the batch that it falls in."""
         backend, _ = get_active_backend(prefer="threads")
-        most = max(1, ROWS_PER_BATCH // len(self.sample.X))
+        n_workers = backend.effective_n_jobs(self.n_jobs or -1)  # it heeds a container's quota
         if isinstance(backend, ThreadingBackend):  # joblib would poll for results every 10 ms
-            batches = _batches(n_trees, most, thread_count(self.n_jobs))
-            yield from map_threads(grow_batch, batches, self.n_jobs)
+            most = max(1, ROWS_PER_BATCH // len(self.sample.X))
+            yield from map_threads(grow_batch, _batches(n_trees, most, n_workers), n_workers)
         else:
-            n_jobs = self.n_jobs or -1
-            batches = _batches(n_trees, n_trees, backend.effective_n_jobs(n_jobs))
-            yield from Parallel(n_jobs, prefer="threads")(map(delayed(grow_batch), batches))
+            tasks = map(delayed(grow_batch), _batches(n_trees, n_trees, n_workers))
+            yield from Parallel(self.n_jobs or -1, prefer="threads")(tasks)
 
 
 @contextmanager
@@ -195,7 +194,7 @@ class _Job:
     idle: list[Grower] = field(default_factory=list)  # reused, since fresh memory is slow
 
     def grow(self, trees: range) -> Grown:
-        keys = random_keys([self.seed, 2], trees, 1 + len(self.columns.order))
+        keys = random_keys([self.seed, Stream.COLUMNS], trees, 1 + len(self.columns.order))
         chance = 1.0 if self.plan.column_chance is None else self.plan.column_chance
         usable = (keys[:, 1:] < chance * 2.0**32).view(np.uint8)
         roles = draw_roles(self.units, self.plan.subsampling, self.seed, trees)

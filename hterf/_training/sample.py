@@ -107,7 +107,10 @@ def causal_sample(
     treated, treatments = read_treatment(rows, treatment, control, treatments)
     cluster = _read_clusters(rows, groups)
     checks.check_arms(treated, cluster, treatments)
-    probability = None if propensity is None else checks.read_propensity(rows, propensity)
+    probability = None
+    if propensity is not None:
+        probability = checks.read_propensity(rows, propensity)
+        checks.check_propensity_arm(probability, treated, weight, cluster)
     fitting = schema is None
     schema, features, dropped = _read_features(X, table, rows, schema)
     if fitting:

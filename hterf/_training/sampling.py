@@ -1,6 +1,7 @@
 """Subsamples, honest halves and folds. All of them draw whole clusters, within arms."""
 
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from itertools import pairwise
 
 import numpy as np
@@ -12,6 +13,14 @@ from hterf._training.sample import Sample
 LEAST_STRATUM = 4
 N_FOLDS = 5  # for cross-fitting
 NEVER_DRAWN = np.iinfo(np.uint32).max
+
+
+class Stream(IntEnum):
+    """What a forest's random keys are for."""
+
+    UNITS = 0
+    BAGS = 1
+    COLUMNS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,13 +94,13 @@ def random_keys(seed: list[int], streams: range, length: int) -> np.ndarray:
 
 def draw_roles(units: Units, plan: Subsampling, seed: int, trees: range) -> np.ndarray:
     """(trees, rows) uint8 bits of `Role`. A tree takes the units with its smallest keys."""
-    keys = random_keys([seed, 0], trees, units.count)
+    keys = random_keys([seed, Stream.UNITS], trees, units.count)
     if plan.tilt is not None:
         keys = (keys * (plan.tilt.min() / plan.tilt)).astype(np.uint32)
     if plan.bag_size > 1:
         bag_of_tree = np.array(trees) // plan.bag_size
         bags = range(int(bag_of_tree[0]), int(bag_of_tree[-1]) + 1)
-        bag_keys = random_keys([seed, 1], bags, units.count)
+        bag_keys = random_keys([seed, Stream.BAGS], bags, units.count)
     roles = np.empty(keys.shape, np.uint8)
     for begin, end in pairwise(units.edges):
         own = keys[:, begin:end]

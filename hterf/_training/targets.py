@@ -13,9 +13,9 @@ SMALLEST_SPAN, LARGEST_SPAN = 1e-100, 1e100
 
 
 class Scale(NamedTuple):
-    """y = centre + unit z, where z has mean 0 and variance 1. A constant y has unit 0."""
+    """y = center + unit z, where z has mean 0 and variance 1. A constant y has unit 0."""
 
-    centre: float
+    center: float
     unit: float
 
     @classmethod
@@ -33,7 +33,7 @@ class Scale(NamedTuple):
         return cls(float(y[0] + mean), float(deviation))
 
     def standardise(self, y: np.ndarray) -> np.ndarray:
-        return (y - self.centre) / (self.unit or np.inf)
+        return (y - self.center) / (self.unit or np.inf)
 
 
 def mean_target(outcome: np.ndarray, weight: np.ndarray) -> Target:
@@ -59,12 +59,9 @@ def difference_target(
     return Target(criterion, outcome, weight, statistics, _solve_difference, treated)
 
 
-def has_both_arms(sums: np.ndarray) -> np.ndarray:
-    return (sums[:, 0] > 0) & (sums[:, 1] > 0)
-
-
 def _solve_difference(jump: np.ndarray, sums: np.ndarray) -> np.ndarray:
-    weight, outcome, squares = _inherit(jump, sums, has_both_arms(sums)).reshape(3, 2, -1)
+    has_both_arms = (sums[:, 0] > 0) & (sums[:, 1] > 0)
+    weight, outcome, squares = _inherit(jump, sums, has_both_arms).reshape(3, 2, -1)
     means, variances = _ratio(outcome, weight), _ratio(squares, weight**2)
     return np.column_stack([means[0] - means[1], _ratio(4.0, variances[0] + variances[1])])
 
