@@ -1,4 +1,4 @@
-"""Coverage of the average effect, and false alarms and power of the heterogeneity test.
+"""Coverage of the average effect, and how often `evaluate` and `segments` find heterogeneity.
 
     python benchmarks/inference.py results.jsonl
 
@@ -21,7 +21,7 @@ import hterf
 
 # How far the effect varies, set so that power is neither near 5% nor near 100%.
 SPREADS = {"randomised": 0.25, "confounded": 0.3, "clustered": 0.3, "weighted": 0.3, "rare": 0.6}
-PARTS = ("coverage", "false alarms", "power", "grf")
+PARTS = ("coverage", "false alarms", "power", "grf", "segments")
 GRF_TREES = 500
 
 
@@ -68,7 +68,8 @@ def grf_p_value(data, seed):
 
 
 def replicate(part, design, replication):
-    data, truth = simulate(design, replication, 0 if part == "false alarms" else SPREADS[design])
+    spread = 0 if part in ("false alarms", "segments") else SPREADS[design]
+    data, truth = simulate(design, replication, spread)
     if part == "grf":
         return {"hit": grf_p_value(data, replication) < 0.05}
     forest = hterf.CausalForest(random_state=replication, n_jobs=1)
@@ -80,6 +81,10 @@ def replicate(part, design, replication):
             "error": error,
             "se": result.std_error,
         }
+    if part == "segments":
+        segments = forest.fit(**data).segments()
+        covered = [bool(each.lower <= truth <= each.upper) for each in segments.values()]
+        return {"hit": segments.p_value < 0.05, "covered": covered}
     return {"hit": hterf.evaluate(forest, **data).heterogeneity_p_value < 0.05}
 
 
@@ -101,7 +106,19 @@ def report(done):
         *["Design", "Bias", "Spread", "Std. error", "Coverage", "False alarms", "Power", "grf's"],
     )
     for design in SPREADS:
-        print_row(design, *errors(design), *(rate(part, design) for part in PARTS))
+        print_row(design, *errors(design), *(rate(part, design) for part in PARTS[:-1]))
+
+    print_header(
+        "Segments of a constant effect",
+        "Coverage is that of the 95% intervals, in the replications with more than one segment.",
+        *["Design", "False alarms", "More than one segment", "Coverage"],
+    )
+    for design in SPREADS:
+        found = [record["covered"] for record in done["segments", design].values()]
+        if divided := [covered for covered in found if len(covered) > 1]:
+            covered = np.concatenate(divided)
+            shares = f"{len(divided) / len(found):.0%}", f"{covered.mean():.1%} of {len(covered)}"
+            print_row(design, rate("segments", design), *shares)
 
 
 def main():

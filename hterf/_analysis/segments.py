@@ -10,7 +10,7 @@ from hterf._analysis.rules import Rule, describe, rule_between
 from hterf._analysis.tables import Estimates, Table, left_out
 from hterf._scoring.arguments import count, share
 from hterf._statistics.averages import Evidence, average_effect
-from hterf._statistics.estimates import Codes, Floats, Mask, estimating
+from hterf._statistics.estimates import Codes, Floats, estimating
 from hterf._statistics.problem import Problem
 from hterf._statistics.ranking import heterogeneity_p_value, rank_folds
 from hterf._statistics.sketch import sketch_effect
@@ -135,15 +135,15 @@ def _divide(
     feature, jump, mean = tree.forest.feature, tree.forest.jump, tree.forest.value[:, 0]
     leaf = tree.forest.leaves(nursery.columns.cells, 0, 1)[:, 0]
 
-    def reaches(node: int) -> Mask:
+    def under(node: int) -> list[int]:
         left = node + jump[node]
-        return reaches(left) | reaches(left + 1) if jump[node] else leaf == node
+        return under(left) + under(left + 1) if jump[node] else [node]
 
     def leaves(segment: _Segment, node: int) -> list[_Segment]:
         if not jump[node]:
             return [segment]
         children = node + jump[node] + np.arange(2)
-        sides = [reaches(child) for child in children]
+        sides = [np.isin(leaf, under(child)) for child in children]
         shares = np.dot(sides, half.weight) / half.weight.sum()
         if shares @ (mean[children] - mean[node]) ** 2 <= MIN_GAIN:
             return [segment]
