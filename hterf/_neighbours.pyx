@@ -102,3 +102,34 @@ cdef class Members:
                     shares[count] = self.weight[row] / self.arm_weight[node, self.arm[row]]
                     count += 1
         return np.asarray(shares), np.asarray(rows), starts
+
+
+def mean_shares(
+    const double[::1] shares, const Py_ssize_t[::1] rows, const Py_ssize_t[::1] starts,
+    const Py_ssize_t[:, ::1] used, Py_ssize_t n_rows,
+):
+    """For each of `used` (queries, trees), the mean of the sparse rows that it lists.
+
+    It takes and returns (data, indices, indptr), and is several times faster than SciPy's product.
+    """
+    cdef Py_ssize_t query, tree, place, row, node, count = 0, most = 1
+    with nogil:
+        for query in range(used.shape[0]):
+            for tree in range(used.shape[1]):
+                most += starts[used[query, tree] + 1] - starts[used[query, tree]]
+    cdef double[::1] total = np.zeros(n_rows), means = np.empty(most)
+    cdef Py_ssize_t[::1] found = np.empty(most, np.intp)
+    cdef Py_ssize_t[::1] ends = np.zeros(used.shape[0] + 1, np.intp)
+    with nogil:
+        for query in range(used.shape[0]):
+            for tree in range(used.shape[1]):
+                node = used[query, tree]
+                for place in range(starts[node], starts[node + 1]):
+                    found[count] = row = rows[place]
+                    count += total[row] == 0
+                    total[row] += shares[place]
+            for place in range(ends[query], count):
+                means[place] = total[found[place]] / used.shape[1]
+                total[found[place]] = 0
+            ends[query + 1] = count
+    return np.array(means[:count]), np.array(found[:count]), np.asarray(ends)

@@ -97,6 +97,8 @@ class HTERF(CausalEstimator, IntervalForest):
         """
         cells, kept = self._cells(self._encode(X)), self._sample.kept
         alpha = forest_weights(self._grown, self._subsampling, self._sample, cells, self.n_jobs)
+        if kept.all():
+            return alpha
         columns = np.flatnonzero(kept)[alpha.indices]
         return sparse.csr_array((alpha.data, columns, alpha.indptr), (len(cells.X), len(kept)))
 

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy import sparse
 
-from hterf._neighbours import Members
+from hterf._neighbours import Members, mean_shares
 from hterf._nodes import nearest_usable
 from hterf._scoring.forest import Cells
-from hterf._scoring.threads import map_threads
+from hterf._scoring.threads import map_threads, thread_count
 from hterf._search import Role
 from hterf._training.grow import Grown
 from hterf._training.sample import Sample
@@ -36,22 +36,24 @@ def forest_weights(
         shares = sparse.csr_array(members.shares(nodes.astype(np.intp)), (len(nodes), len(arm)))
         return shares, used
 
-    by_run, used_by_run = zip(*map_threads(neighbourhoods, _runs(forest.n_trees, len(arm)), n_jobs))
+    runs = _runs(forest.n_trees, len(arm), n_jobs)
+    by_run, used_by_run = zip(*map_threads(neighbourhoods, runs, n_jobs))
     shares = sparse.vstack(by_run)
+    indices, starts = (part.astype(np.intp, copy=False) for part in (shares.indices, shares.indptr))
     firsts = np.cumsum([0] + [run.shape[0] for run in by_run])
 
     def average(rows: range) -> sparse.csr_array:
         """A row adds up its trees in their order, however the work was divided."""
-        used = np.hstack([first + run[rows] for first, run in zip(firsts, used_by_run)]).ravel()
-        starts = np.arange(len(rows) + 1) * forest.n_trees
-        parts = np.full(len(used), 1 / forest.n_trees)
-        return sparse.csr_array((parts, used, starts), (len(rows), firsts[-1])) @ shares
+        used = np.hstack([first + run[rows] for first, run in zip(firsts, used_by_run)])
+        means = mean_shares(shares.data, indices, starts, used, len(arm))
+        return sparse.csr_array(means, (len(rows), len(arm)))
 
-    pairs_each = forest.n_trees * max(1, shares.nnz // max(1, shares.shape[0]))
-    return sparse.vstack(list(map_threads(average, _runs(len(cells.X), pairs_each), n_jobs)))
+    node_size = max(1, shares.nnz // max(1, shares.shape[0]))
+    runs = _runs(len(cells.X), forest.n_trees * node_size, n_jobs)
+    return sparse.vstack(list(map_threads(average, runs, n_jobs)))
 
 
-def _runs(count: int, pairs_each: int) -> list[range]:
+def _runs(count: int, pairs_each: int, n_jobs: int | None) -> list[range]:
     """Runs that cover range(count); an empty one if there is nothing to cover."""
-    step = max(1, PAIRS_PER_TASK // pairs_each)
+    step = max(1, min(PAIRS_PER_TASK // pairs_each, -(-count // thread_count(n_jobs))))
     return [range(count)[first : first + step] for first in range(0, max(count, 1), step)]
