@@ -10,7 +10,7 @@ import numpy as np
 from hterf._scoring.column import Column, as_label
 from hterf._scoring.schema import Schema
 from hterf._scoring.values import show, show_all
-from hterf._statistics.estimates import Codes, Floats
+from hterf._statistics.estimates import Codes, Floats, triangle_of
 from hterf._training.columns import infer_column
 from hterf._training.sample import Sample
 
@@ -101,21 +101,25 @@ def _terms(column: Column, values: Floats) -> list[tuple[str, Any]]:
     if column.kind != "number":
         name, values = f"{name} (per day)", values / SECONDS_PER_DAY
     # Filled with the mean, the indicator compares missing values with a typical one.
-    typical = 0 if missing.all() else values[~missing].mean()
-    return [(name, np.where(missing, typical, values)), *indicator]
+    if indicator:
+        values = np.where(missing, 0 if missing.all() else values[~missing].mean(), values)
+    return [(name, values), *indicator]
 
 
 def _check_rank(names: list[str], design: Floats) -> None:
-    shifted = design[:, 1:] - np.median(design[:3, 1:], axis=0)
-    for name, count in zip(names[1:], np.count_nonzero(shifted, axis=0)):
+    shifted = design - np.median(design[:3], axis=0)
+    shifted[:, 0] = 1
+    for name, count in zip(names, np.count_nonzero(shifted, axis=0)):
         if count == 1:
             raise ValueError(
                 f"In columns, {show(name)} sets a single row apart, which leaves no way to measure "
                 "its error. Leave out that column, or that row with subset=."
             )
-    shifted /= np.maximum(np.abs(shifted).max(axis=0), np.finfo(float).tiny)
+    shifted /= np.maximum(
+        np.maximum(shifted.max(axis=0), -shifted.min(axis=0)), np.finfo(float).tiny
+    )
     # Each diagonal entry of R is the length of the part that the earlier terms leave unexplained.
-    lengths = np.abs(np.diag(np.linalg.qr(np.column_stack([design[:, 0], shifted]), mode="r")))
+    lengths = np.abs(np.diag(triangle_of(shifted)))
     if redundant := [name for name, length in zip(names, lengths) if length < 1e-7]:
         raise ValueError(
             f"In columns, {show(redundant[0])} is constant, or a linear combination of the terms "

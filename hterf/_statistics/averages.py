@@ -178,12 +178,15 @@ def _shares(evidence: Evidence, target: str) -> tuple[Floats, Floats, Floats]:
         tilt, member = e * (1 - e), evidence.surprise**2
     resembling = evidence.weight * tilt / np.where(w, e, 1 - e)
     population, treated, control = evidence.weight * member, resembling * w, resembling * ~w
-    return population / population.sum(), treated / treated.sum(), control / control.sum()
+    for shares in (population, treated, control):
+        shares /= shares.sum()
+    return population, treated, control
 
 
 def _unmatched_shares(evidence: Evidence, target: str) -> tuple[float, float]:
     """The target's shares that lack treated rows, and controls, to be compared with."""
-    if target == "overlap":  # This population is, by its definition, where both arms are.
+    # The overlap population is, by its definition, where both arms are.
+    if target == "overlap" or evidence.matched.all():
         return 0.0, 0.0
     population = _shares(evidence, target)[0]
     return (

@@ -20,6 +20,7 @@ Codes = NDArray[np.intp]
 
 # A cluster with more leverage than this decides an estimate alone, and leaves no error to measure.
 MAX_LEVERAGE = 1 - 1e-6
+CELLS_PER_BLOCK = 1 << 14
 
 
 class NotEstimable(ValueError):
@@ -135,6 +136,15 @@ def weighted_mean(values: Floats, weight: Floats, cluster: Codes | None) -> tupl
     return mean, cluster_totals(share * (values - mean), cluster) / (1 - leverage)
 
 
+def triangle_of(matrix: Floats) -> Floats:
+    """R of a tall matrix's QR factorization, from those of blocks that stay in the cache."""
+    n_rows, n_columns = matrix.shape
+    step = max(CELLS_PER_BLOCK // n_columns, 8 * n_columns)
+    if n_rows <= step:
+        return np.linalg.qr(matrix, mode="r")
+    return triangle_of(np.vstack([*map(triangle_of, np.split(matrix, range(step, n_rows, step)))]))
+
+
 def least_squares(
     design: Floats, values: Floats, weight: Floats, cluster: Codes | None
 ) -> tuple[Floats, Floats, Floats]:
@@ -144,17 +154,19 @@ def least_squares(
     pull of each row: coefficients = pull @ values.
     """
     root = np.sqrt(weight)
-    basis, triangle = np.linalg.qr(design * root[:, None])
-    inverse = np.linalg.inv(triangle)
-    pull = inverse @ basis.T * root
+    inverse = np.linalg.inv(triangle_of(design * root[:, None]))
+    basis = design @ inverse
+    basis *= root[:, None]
+    pull = inverse @ basis.T
+    pull *= root
     coefficients = pull @ values
-    residual = (values - design @ coefficients) * root
+    residual = values - design @ coefficients
     # With Q the orthonormal basis, cluster g shifts the fit by (I - Qg'Qg)^-1 Qg' residual_g.
     if cluster is None:
         leverage = np.einsum("ij,ij->i", basis, basis)
         if leverage.max() > MAX_LEVERAGE:
             raise NotEstimable(_rests_on_one(cluster))
-        return coefficients, inverse @ basis.T * (residual / (1 - leverage)), pull
+        return coefficients, pull * (residual / (1 - leverage)), pull
 
     order, sizes = np.argsort(cluster, kind="stable"), np.bincount(cluster)
     starts = np.cumsum(sizes) - sizes
@@ -162,7 +174,7 @@ def least_squares(
     for size in np.unique(sizes):  # Clusters of one size are solved together.
         alike = np.flatnonzero(sizes == size)
         rows = order[starts[alike, None] + np.arange(size)]
-        shifts[alike] = _cluster_shifts(basis[rows], residual[rows][..., None])
+        shifts[alike] = _cluster_shifts(basis[rows], (residual[rows] * root[rows])[..., None])
     return coefficients, inverse @ shifts.T, pull
 
 
