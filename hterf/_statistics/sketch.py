@@ -1,5 +1,7 @@
 """Quick versions of CausalForest's steps, for choosing among models and among segments."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from hterf._statistics.boosting import FOREST_Z, boost, forest_step
@@ -8,7 +10,8 @@ from hterf._statistics.plans import centering_plan, focused
 from hterf._statistics.problem import Problem
 from hterf._statistics.propensity import fit_propensity
 from hterf._statistics.trend import TrendFitter
-from hterf._training.grow import Nursery
+from hterf._training.grow import Nursery, Plan
+from hterf._training.sample import Sample
 from hterf._training.targets import Scale
 
 
@@ -33,7 +36,7 @@ def sketch_effect(nursery: Nursery, problem: Problem) -> np.ndarray:
     It blends a forest, which finds steps and interactions, with a trend, which finds faint slopes.
     """
     problem, shape = problem.less(problem.best_constant()), nursery.sample.X.shape
-    plan = centering_plan(shape, honest=True)
+    plan = _sketch_plan(nursery.sample)
     forest, grown = forest_step(nursery, problem, plan)
     curves = TrendFitter(nursery).curves(problem)
     if forest.z <= 1 and (curves is None or curves.whole.evidence < 0):
@@ -43,3 +46,11 @@ def sketch_effect(nursery: Nursery, problem: Problem) -> np.ndarray:
     trend = problem.constant(0) if curves is None else curves.cross_fitted()
     effect = blend(problem, forest.forward(), trend)
     return effect.model().predict(nursery.columns.cells, nursery.n_jobs)
+
+
+def _sketch_plan(sample: Sample) -> Plan:
+    """A tree splits on a quarter of the rows. Where an arm is rare, let those fill four leaves."""
+    plan = centering_plan(sample.X.shape, honest=True)
+    n_rarer = int(np.bincount(sample.treated).min())
+    min_leaf = min(plan.limits.min_leaf, max(1, n_rarer // 16))
+    return replace(plan, limits=replace(plan.limits, min_leaf=min_leaf))
