@@ -86,7 +86,7 @@ def peer_calls(data, trees, threads, folder):
     grf.fit_default(hterf.CausalForest().n_estimators)
     grf.r.put("terms", pd.get_dummies(pd.DataFrame(data.X), drop_first=True))
     grf.r.run(f"threads <- {threads}; few <- X[1:{EXPLAINED_ROWS}, ]")
-    grf.r.run("set.seed(0); half <- sample(nrow(X), nrow(X) %/% 2)")
+    grf.r.run("options(warn = -1); set.seed(0); half <- sample(nrow(X), nrow(X) %/% 2)")
     # EconML's default search among centering models would take minutes on wide data.
     quick = {"max_features": "sqrt", "min_samples_leaf": 10, "random_state": 0}
     centering = {
@@ -244,7 +244,9 @@ def shapes_table(names, threads, seconds):
         f"The same peer's time over hterf's, on {threads} threads, at {SHAPE_ROWS:,} x 10 unless "
         f"the heading says otherwise. The other estimators and their peers have {FEW_TREES} trees, "
         f"or {WIDE_TREES} with 1,000 columns. Half of the columns have 200 levels: grf, EconML and "
-        "scikit-learn get their codes, which is less work, except in the projection.",
+        "scikit-learn get their codes, which is less work, except in the projection. Where "
+        "`CausalForest` finds no heterogeneity, as under heavy tails, its model is a constant, and "
+        "scoring, explaining or saving it is next to no work.",
         *["Call", *ratios],
     )
     for label, *row in pd.DataFrame(ratios).itertuples():
