@@ -26,7 +26,7 @@ class Basis:
     has_missing: bool
     summary: np.ndarray  # values that stand for the column
 
-    @property
+    @cached_property
     def width(self) -> int:
         return len(self.knots) - (not self.n_levels) + self.has_missing
 
@@ -39,8 +39,9 @@ class Basis:
         else:
             # fmax turns NaN into the first knot. Halves keep differences from overflowing.
             half = np.fmin(np.fmax(x, self.knots[0]), self.knots[-1]) / 2
-            np.subtract(half, self.knots[:-1, None] / 2, out=shapes)
-            shapes /= np.diff(self.knots / 2)[:, None]
+            knots = self.knots[:, None] / 2
+            np.subtract(half, knots[:-1], out=shapes)
+            shapes /= knots[1:] - knots[:-1]
             shapes.clip(0, 1, out=shapes)
         if self.has_missing:
             np.isnan(x, out=out[-1])
@@ -85,7 +86,7 @@ class Basis:
             heights = np.zeros(len(knots))
             heights[self.knots.astype(np.intp)] = shapes
         elif len(self.knots) > 1:
-            knots, heights = self.knots, np.append(0.0, np.cumsum(shapes))
+            knots, heights = self.knots, np.concatenate([[0.0], shapes.cumsum()])
         else:
             knots, heights = np.arange(2.0), np.zeros(2)
         # A missing value is at the mean, 0, if none was seen.

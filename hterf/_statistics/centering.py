@@ -11,7 +11,7 @@ from hterf._statistics.plans import centering_plan
 from hterf._statistics.problem import Fit, Problem, Step
 from hterf._statistics.propensity import fit_propensity
 from hterf._statistics.trend import TrendFitter
-from hterf._training.grow import Grown, Nursery, open_nursery
+from hterf._training.grow import Grown, Nursery
 from hterf._training.sample import Sample
 from hterf._training.targets import Scale
 
@@ -97,10 +97,3 @@ def _fit_pilot(
     remaining = problem.less(effect)
     effect += remaining.step(trends.fit(remaining, prognostic).fit).forward()
     return Pilot(effect, forest, grown)
-
-
-def fit_nuisance(sample: Sample, seed: int, n_jobs: int | None) -> Nuisance:
-    """The default centering, with its pilot for an effect."""
-    with open_nursery(sample, seed, n_jobs) as nursery:
-        centering = center(nursery, TrendFitter(nursery))
-    return centering.nuisance(sample, centering.pilot.effect)

@@ -15,7 +15,7 @@ from scipy.linalg import lapack
 DECAYS = np.array([2.0, 4.0, 12.0])  # as for a step, a smooth curve and a straight line
 N_SIZES = 10
 SIZE_POWERS = np.linspace(0, 1, N_SIZES)
-LEAST_SHRINKAGE = 0.005  # a coefficient that keeps less of its estimate leaves the system
+LEAST_SHRINKAGE = 0.01  # a coefficient that keeps less of its estimate leaves the system
 N_SHAPES = N_SIZES * len(DECAYS)
 PRIOR_USED, PRIOR_UNUSED = 1.0, 1.5  # imagined groups, for the chance that a group is used
 PRIOR_SHAPES = 3.0  # imagined groups, spread evenly over the grid
@@ -50,9 +50,7 @@ class Solution:
 
 
 def solve(equations: Equations, groups: Groups, n_rounds: int, start: Solution | None) -> Solution:
-    group = np.repeat(
-        np.arange(len(groups.starts)), np.diff(groups.starts, append=len(groups.roughness))
-    )
+    group = groups.starts.searchsorted(np.arange(len(groups.roughness)), "right") - 1
     profile, information = groups.roughness[:, None] ** -DECAYS, equations.information
     variances = 30 / information * profile[:, 0] if start is None else start.variances
     prior = np.append(np.ones(N_SHAPES), N_SHAPES) if start is None else start.prior
@@ -71,7 +69,7 @@ def solve(equations: Equations, groups: Groups, n_rounds: int, start: Solution |
         proposed = shrinkage / (1 - shrinkage) / precision
         if round_:  # damped, or columns that explain each other would leave and return together
             proposed = np.sqrt(proposed * np.maximum(variances, proposed / 16))
-        variances = proposed * (proposed * information > LEAST_SHRINKAGE)
+        variances = proposed * (proposed * equations.gram.diagonal() > LEAST_SHRINKAGE)
     overall = float(np.logaddexp.reduce(evidence, axis=None) - np.log(evidence.size))
     coefficients = _posterior(equations, variances)[0]
     return Solution(coefficients, variances, prior, 1 - posterior[:, -1], overall)
@@ -100,19 +98,19 @@ def _posterior(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
     """Coefficients; each one's precision and score without its own prior; the noise's variance."""
     gram, moment = equations.gram, equations.moment
-    diagonal = np.diag(gram)
-    active, idle = np.flatnonzero(variances), np.flatnonzero(variances == 0)
+    diagonal = gram.diagonal()
+    active, idle = variances.nonzero()[0], (variances == 0).nonzero()[0]
     floor = 1e-9 * max(diagonal.max(), equations.information)
     penalty = np.maximum(1 / variances[active], floor)
     rows = gram[active]
-    inverse = _inverse_root(rows[:, active] + np.diag(penalty))
+    inverse = _inverse_root(rows.take(active, axis=1) + np.diag(penalty))
     coefficients = np.zeros(len(moment))
     coefficients[active] = inverse.T @ (inverse @ moment[active])
     uncertainty = np.square(inverse).sum(axis=0)
 
     precision, score = diagonal.copy(), moment - coefficients[active] @ rows
     residual = equations.squares - coefficients @ (moment + score)
-    precision[idle] -= np.square(inverse @ rows[:, idle]).sum(axis=0)
+    precision[idle] -= np.square(inverse @ rows.take(idle, axis=1)).sum(axis=0)
     precision[active] = 1 / uncertainty - penalty
     score[active] = coefficients[active] / uncertainty
     freedom = equations.n_rows - 1 - (1 - penalty * uncertainty).sum()
@@ -121,5 +119,7 @@ def _posterior(
 
 
 def _inverse_root(matrix: np.ndarray) -> np.ndarray:
-    """The inverse of the lower Cholesky factor. LAPACK refuses an empty matrix."""
-    return lapack.dtrtri(np.linalg.cholesky(matrix), lower=True)[0] if len(matrix) else matrix
+    """The inverse of the lower Cholesky factor."""
+    if not len(matrix):  # LAPACK refuses it
+        return matrix
+    return lapack.dtrtri(np.linalg.cholesky(matrix).T, overwrite_c=True)[0].T

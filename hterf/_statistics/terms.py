@@ -1,11 +1,11 @@
 """The two sets of terms that a trend is fitted on: curves of one column, and products of two."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, combinations, pairwise
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from hterf._scoring.trend import Curve, Trend
 from hterf._statistics.basis import Basis
@@ -19,10 +19,16 @@ class Additive:
 
     bases: list[Basis]
 
-    @cached_property
-    def transform(self) -> np.ndarray:
-        """(raw features, components)."""
-        return block_diag(*(basis.components[0] for basis in self.bases))
+    @property
+    def width(self) -> int:
+        """The number of raw features."""
+        return sum(basis.width for basis in self.bases)
+
+    def to_components(self, raw: np.ndarray) -> np.ndarray:
+        """Turn the first `width` of (folds, raw features + 2, k) into components."""
+        spans = zip(self.bases, _spans(basis.width for basis in self.bases))
+        parts = [basis.components[0].T @ raw[:, span] for basis, span in spans]
+        return np.concatenate([*parts, raw[:, -2:]], axis=1)
 
     @property
     def roughness(self) -> list[np.ndarray]:
@@ -34,13 +40,13 @@ class Additive:
     def fill(self, X: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
         """Write the raw features of these rows to `out`, which is (features, rows)."""
         columns = np.array([basis.column for basis in self.bases])
-        for basis, x, part in zip(self.bases, X[rows, columns[:, None]], self._parts(out)):
-            basis.features(x, part)
+        spans = _spans(basis.width for basis in self.bases)
+        for basis, x, span in zip(self.bases, X[rows, columns[:, None]], spans):
+            basis.features(x, out[span])
 
     def trend(self, coefficients: np.ndarray) -> tuple[Trend, float]:
         """The trend, and what must be added to it to give the sum of the terms."""
-        parts = zip(self.bases, self._parts(self.transform @ coefficients))
-        used = [(basis, part) for basis, part in parts if part.any()]
+        used = [(basis, part) for basis, part in self._raw(coefficients) if part.any()]
         offset = sum(basis.moments[0] @ part for basis, part in used)
         return Trend.of([(basis.column, basis.curve(part)) for basis, part in used]), offset
 
@@ -48,8 +54,7 @@ class Additive:
         """Products of the strongest columns. Each factor is the column's curve, with its straight
         part doubled because that is the best known, or a straight line if it has no curve.
         """
-        parts = zip(self.bases, self._parts(self.transform @ coefficients))
-        factors = []
+        parts, factors = self._raw(coefficients), []
         for basis, part in sorted(parts, key=lambda it: -it[0].deviation(it[1]))[:MOST_FACTORS]:
             line = basis.components[0][:, 0]
             shape = (
@@ -58,13 +63,10 @@ class Additive:
             factors.append((basis.column, basis.curve(shape / basis.deviation(shape))))
         return Products(factors)
 
-    def _parts(self, array: np.ndarray) -> list[np.ndarray]:
-        return [array[span] for span in self._spans]
-
-    @cached_property
-    def _spans(self) -> list[slice]:
-        edges = accumulate((basis.width for basis in self.bases), initial=0)
-        return [slice(*ends) for ends in pairwise(edges)]
+    def _raw(self, coefficients: np.ndarray) -> list[tuple[Basis, np.ndarray]]:
+        """Each basis, with the coefficients of its raw features."""
+        spans = zip(self.bases, _spans(map(len, self.roughness)))
+        return [(basis, basis.components[0] @ coefficients[span]) for basis, span in spans]
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,8 +84,11 @@ class Products:
         return [{self.factors[i][0], self.factors[j][0]} for i, j in self.pairs]
 
     @property
-    def transform(self) -> np.ndarray:
-        return np.eye(len(self.pairs))
+    def width(self) -> int:
+        return len(self.pairs)
+
+    def to_components(self, raw: np.ndarray) -> np.ndarray:
+        return raw
 
     @property
     def roughness(self) -> list[np.ndarray]:
@@ -107,3 +112,7 @@ class Products:
                 scaled = Curve(knots, heights * factor, missing * factor)
                 products.append(((column, scaled), self.factors[j]))
         return Trend.of(products=products), 0.0
+
+
+def _spans(sizes: Iterable[int]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]

@@ -1,12 +1,11 @@
 """Fits the trend, cross-fitted from one Gram matrix for each fold."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from hterf._scoring.model import Ensemble
 from hterf._scoring.threads import map_threads
@@ -25,7 +24,8 @@ LEAST_ROWS = 25  # effective; on fewer, a trend can pass through the rows by cha
 MOST_ROWS = 2_000_000  # more would add time and little precision
 FAVOUR = 5.0  # in screening, as much as a z of 2.4
 CELLS_PER_CHUNK = 1 << 17
-ROWS_PER_TASK = 1 << 17
+LEAST_CHUNK = 4096  # rows
+MOST_TASKS = 16  # fixed, so that the order of sums does not depend on the threads
 ROUNDS, FOLD_ROUNDS = 6, 2
 PRODUCT_Z = 2.0
 PROBABLE = 0.8  # the posterior chance of a curve at which a column counts as used
@@ -79,9 +79,11 @@ class TrendFitter:
         products, remaining = curves.terms.products(curves.whole.coefficients), problem.less(fit)
         if products.pairs and remaining.loss > NEGLIGIBLE:
             favoured = [pair <= columns for pair in products.column_pairs]
-            step = remaining.step(self._solve(products, remaining, favoured).cross_fitted())
-            if step.z > PRODUCT_Z:
-                fit += step.forward()
+            solved = self._solve(products, remaining, favoured)
+            if solved.whole.evidence > 0:
+                step = remaining.step(solved.cross_fitted())
+                if step.z > PRODUCT_Z:
+                    fit += step.forward()
         return FittedTrend(fit, columns, curves.whole.evidence)
 
     def _solve(self, terms: Terms, problem: Problem, favoured: list[bool]) -> "Solved[Terms]":
@@ -139,33 +141,28 @@ class TrendFitter:
             shares[basis.column] = between.sum() / (x @ x + NEGLIGIBLE)
         return shares
 
-    def _moments(self, terms: Terms, problem: Problem) -> list[np.ndarray]:
+    def _moments(self, terms: Terms, problem: Problem) -> np.ndarray:
         """For each fold, the weighted products of (factor x components, factor, outcome)."""
-        root, transform = np.sqrt(problem.weight), block_diag(terms.transform, np.eye(2))
+        root, width = np.sqrt(problem.weight), terms.width + 2
+        n_chunks = -(-self.n_fitted // max(LEAST_CHUNK, CELLS_PER_CHUNK // width))
+        folds = [np.array_split(rows, n_chunks) for rows in self.fitted_folds]
 
-        def products(rows: np.ndarray) -> np.ndarray:
-            total = np.zeros((len(transform), len(transform)))
-            for chunk, features in self._chunks(terms, rows):
-                features[-2] = 1
-                features[:-1] *= root[chunk] * problem.factor[chunk]
-                features[-1] = root[chunk] * problem.outcome[chunk]
-                total += features @ features.T
-            return transform.T @ total @ transform
+        def products(chunks: np.ndarray) -> np.ndarray:
+            total = np.zeros((len(self.folds), width, width))
+            for chunk in chunks:  # a part of each fold
+                parts = [pieces[chunk] for pieces in folds]
+                rows = np.concatenate(parts)
+                features = np.ones((width, len(rows)))
+                terms.fill(self.X, rows, features[:-2])
+                features[:-1] *= root[rows] * problem.factor[rows]
+                features[-1] = root[rows] * problem.outcome[rows]
+                edges = np.cumsum([len(part) for part in parts[:-1]])
+                total += [part @ part.T for part in np.split(features, edges, axis=1)]
+            return total
 
-        n_tasks = -(-len(self.fitted_folds[0]) // ROWS_PER_TASK)
-        tasks = [rows for fold in self.fitted_folds for rows in np.array_split(fold, n_tasks)]
-        sums = list(map_threads(products, tasks, self.n_jobs))
-        return [np.sum(sums[i : i + n_tasks], axis=0) for i in range(0, len(sums), n_tasks)]
-
-    def _chunks(self, terms: Terms, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Runs of rows, with their (raw features + 2, rows) array."""
-        width = len(terms.transform) + 2
-        step = max(2048, CELLS_PER_CHUNK // width)
-        for begin in range(0, len(rows), step):
-            chunk = rows[begin : begin + step]
-            features = np.empty((width, len(chunk)))
-            terms.fill(self.X, chunk, features[:-2])
-            yield chunk, features
+        tasks = np.array_split(range(n_chunks), min(n_chunks, MOST_TASKS))
+        raw = sum(map_threads(products, tasks, self.n_jobs)) if n_chunks > 1 else products(tasks[0])
+        return terms.to_components(terms.to_components(np.asarray(raw)).swapaxes(1, 2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,15 +172,19 @@ class Solved(Generic[Terms]):
     fitter: TrendFitter
     terms: Terms
     groups: Groups
-    moments: list[np.ndarray]
+    moments: np.ndarray
     whole: Solution
 
     @cached_property
+    def total(self) -> np.ndarray:
+        return self.moments.sum(axis=0)
+
+    @cached_property
     def model(self) -> Ensemble:
-        return self._model(self.whole, np.sum(self.moments, axis=0))
+        return self._model(self.whole, self.total)
 
     def cross_fitted(self) -> Fit:
-        X, total = self.fitter.X, np.sum(self.moments, axis=0)
+        X, total = self.fitter.X, self.total
         held_out = np.empty(len(X))
         for rows, fitted, own in zip(self.fitter.folds, self.fitter.fitted_folds, self.moments):
             equations = _equations(total - own, self.fitter.n_fitted - len(fitted))
