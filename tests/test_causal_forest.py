@@ -31,6 +31,14 @@ def test_without_heterogeneity_most_fits_are_constant_and_say_so():
     assert n_constant > 6
 
 
+def test_the_luckiest_of_many_columns_are_not_taken_for_signal():
+    rng = np.random.default_rng(0)
+    X, w = rng.normal(size=(600, 400)), rng.random(600) < 0.5
+    model = CausalForest(20, random_state=0).fit(X, X[:, 0] + w + rng.normal(size=600), w)
+    assert model.predict(X).std() < 0.1
+    assert model._nuisance().propensity.std() < 0.05
+
+
 @pytest.mark.parametrize("make", [make_sine, make_cubic, make_linear_baseline])
 def test_the_one_informative_column_takes_the_importance(make):
     model = fit(make(random_state=0))

@@ -42,6 +42,29 @@ def test_it_recovers_a_product():
     assert error < 0.02  # 0.44 without the product
 
 
+@pytest.mark.parametrize("flat_arm", [False, True])
+def test_the_baseline_sharpens_an_effect_that_only_one_arm_shows(flat_arm):
+    errors = []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        X, treated = rng.uniform(-1, 1, (1500, 8)), rng.random(1500) < 0.5
+        effect = 0.3 * X[:, :3].sum(axis=1)
+        y = (treated - 1.0 * flat_arm) * effect + rng.normal(size=1500)
+        sample = regression_sample(X, y)
+        with open_nursery(sample, 0, 1) as nursery:
+            trends = TrendFitter(nursery)
+            baseline = trends.fit(Problem(y, np.ones(1500), sample.weight, None))
+            problem = Problem(
+                y - baseline.fit.held_out, treated - 0.5, sample.weight, None, treated
+            )
+            fits = [
+                trends.fit(problem, each) for each in (baseline._replace(readings=[]), baseline)
+            ]
+        errors.append([np.mean((each.fit.held_out - effect) ** 2) for each in fits])
+    untied, tied = np.mean(errors, axis=0)
+    assert tied < 0.9 * untied
+
+
 def test_it_drops_noise():
     fitted, error, held_out_error = fit(lambda X: np.zeros(len(X)), p=30, noise=1)
     assert fitted.columns == set()

@@ -14,6 +14,7 @@ from hterf._training.targets import difference_target, mean_target
 CRITERION = Criterion.PRECISION
 # An out-of-bag z counts each pair of neighbours twice, so its null spread is up to sqrt(2).
 FOREST_Z = 2.7
+FADING_PENALTIES = 16, 256
 PRICE = 0.02  # of keeping a split, as a share of what an unshrunken one moves by chance
 
 
@@ -58,9 +59,10 @@ def shares_kept(grown: Grown, n_rows: int) -> np.ndarray:
     """
     splits = grown.forest.jump > 0
     size, z_squared = grown.forest.value[splits, 1:], grown.z_squared[splits]
-    penalties = np.array([1e-9, *np.geomspace(8, max(2048, n_rows / 4), 5), 16, 256])
+    penalties = np.array([1e-9, *np.geomspace(8, max(2048, n_rows / 4), 5), *FADING_PENALTIES])
     kept = size / (size + penalties)
-    kept[:, -2:] /= 1 + np.square(np.square(SURE_Z_SQUARED / z_squared))[:, None]
+    doubt = np.square(np.square(SURE_Z_SQUARED / z_squared))
+    kept[:, -len(FADING_PENALTIES) :] /= 1 + doubt[:, None]
     return kept
 
 

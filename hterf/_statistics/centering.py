@@ -7,10 +7,10 @@ import numpy as np
 
 from hterf._statistics.boosting import boost, forest_step
 from hterf._statistics.learners import cross_fit
-from hterf._statistics.plans import centering_plan
+from hterf._statistics.plans import baseline_plan, narrowed, pilot_plan
 from hterf._statistics.problem import Fit, Problem, Step
 from hterf._statistics.propensity import fit_propensity
-from hterf._statistics.trend import TrendFitter
+from hterf._statistics.trend import FittedTrend, TrendFitter
 from hterf._training.grow import Grown, Nursery
 from hterf._training.sample import Sample
 from hterf._training.targets import Scale
@@ -45,7 +45,7 @@ class Centering:
     problem: Problem  # the R-loss
     propensity: np.ndarray
     baseline: Fit  # the mean outcome if a random share s were treated
-    prognostic: set[int]  # the columns that the outcome's trend uses
+    trend: FittedTrend  # the baseline's
     pilot: Pilot
 
     def nuisance(self, sample: Sample, effect: Fit) -> Nuisance:
@@ -61,26 +61,36 @@ def center(
     sample = nursery.sample
     scale = Scale.of(sample.y, sample.weight)
     y, propensity = scale.standardise(sample.y), fit_propensity(nursery, trends, propensity_model)
-    factor = sample.treated - propensity
-    offset = sample.treated - np.average(sample.treated, weights=sample.weight)
-
-    def fit_baseline(effect: np.ndarray | float, n_forests: int) -> tuple[Fit, set[int], Problem]:
-        problem = Problem(y - offset * effect, np.ones(len(y)), sample.weight, sample.cluster)
-        trend = trends.fit(problem)
-        plan = centering_plan(sample.X.shape, honest=False)
-        baseline = boost(nursery, problem, trend.fit, plan, n_forests, LEAST_GAIN)
-        residual = problem.less(baseline).outcome + factor * effect
-        return baseline, trend.columns, _r_loss(sample, residual, factor)
-
-    # w - e is an instrument for w, so this is exact for a constant effect without noise.
-    constant = (sample.weight * factor) @ y / max((sample.weight * factor) @ offset, 1e-300)
-    _, prognostic, rough = fit_baseline(constant, ROUGH_FORESTS)
-    pilot = _fit_pilot(nursery, trends, rough, prognostic)
-    baseline, prognostic, problem = fit_baseline(pilot.effect.held_out, FORESTS)
+    _, trend, rough = fit_baseline(nursery, trends, y, propensity)
+    pilot = _fit_pilot(nursery, trends, rough, trend)
+    baseline, trend, problem = fit_baseline(nursery, trends, y, propensity, pilot.effect.held_out)
     if outcome_model is not None:
         mean = cross_fit(outcome_model, "outcome_model", sample, sample.y, nursery.next_seed())
-        problem = _r_loss(sample, y - scale.standardise(mean), factor)
-    return Centering(scale, problem, propensity, baseline, prognostic, pilot)
+        problem = _r_loss(sample, y - scale.standardise(mean), problem.factor)
+    return Centering(scale, problem, propensity, baseline, trend, pilot)
+
+
+def fit_baseline(
+    nursery: Nursery,
+    trends: TrendFitter,
+    y: np.ndarray,
+    propensity: np.ndarray,
+    effect: np.ndarray | None = None,
+) -> tuple[Fit, FittedTrend, Problem]:
+    """The baseline, its trend and the R-loss. Without an effect it is rough, for a constant one."""
+    sample = nursery.sample
+    factor = sample.treated - propensity
+    offset = sample.treated - np.average(sample.treated, weights=sample.weight)
+    rough = effect is None
+    if rough:  # w - e is an instrument for w, so without noise this is exact
+        effect = (sample.weight * factor) @ y / max((sample.weight * factor) @ offset, 1e-300)
+    problem = Problem(y - offset * effect, np.ones(len(y)), sample.weight, sample.cluster)
+    trend, plan, n_forests = trends.fit(problem), baseline_plan(sample.X.shape), FORESTS
+    if rough:
+        plan, n_forests = narrowed(plan, trend.columns, sample.X.shape[1]), ROUGH_FORESTS
+    baseline = boost(nursery, problem, trend.fit, plan, n_forests, LEAST_GAIN)
+    residual = problem.less(baseline).outcome + factor * effect
+    return baseline, trend, _r_loss(sample, residual, factor)
 
 
 def _r_loss(sample: Sample, residual: np.ndarray, factor: np.ndarray) -> Problem:
@@ -88,12 +98,12 @@ def _r_loss(sample: Sample, residual: np.ndarray, factor: np.ndarray) -> Problem
 
 
 def _fit_pilot(
-    nursery: Nursery, trends: TrendFitter, problem: Problem, prognostic: set[int]
+    nursery: Nursery, trends: TrendFitter, problem: Problem, trend: FittedTrend
 ) -> Pilot:
     effect = problem.best_constant()
-    plan = centering_plan(nursery.sample.X.shape, honest=True)
+    plan = pilot_plan(nursery.sample.X.shape)
     forest, grown = forest_step(nursery, problem.less(effect), plan)
     effect += forest.forward()
     remaining = problem.less(effect)
-    effect += remaining.step(trends.fit(remaining, prognostic).fit).forward()
+    effect += remaining.step(trends.fit(remaining, trend).fit).forward()
     return Pilot(effect, forest, grown)

@@ -15,7 +15,7 @@ LEAST_Z = 2.0
 STRONGER = 0.9  # the baseline goes first if its z is over this share of the trend's
 BOOSTING_ROUNDS = 3
 TREND_DOUBT = 0.3  # the prior deviation from 1 of the trend's held-out slope
-BLEND_DOUBT = 0.2  # the prior deviation from a half of the blend's weight
+BLEND_DOUBT = 0.3  # the prior deviation from a half of the blend's weight
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ def fit_effect(nursery: Nursery, trends: TrendFitter, centering: Centering, plan
 
 def trend_step(trends: TrendFitter, problem: Problem, centering: Centering) -> tuple[Step, float]:
     """The effect's trend, and the log of its Bayes factor against a constant."""
-    trend = trends.fit(problem, centering.prognostic)
+    trend = trends.fit(problem, centering.trend)
     return problem.step(trend.fit), trend.evidence
 
 

@@ -9,9 +9,9 @@ from scipy.special import expit, logit
 
 from hterf._statistics.boosting import FOREST_Z, forest_step
 from hterf._statistics.learners import cross_fit
-from hterf._statistics.plans import centering_plan
-from hterf._statistics.problem import Fit, Problem
-from hterf._statistics.trend import TrendFitter
+from hterf._statistics.plans import narrowed, pilot_plan
+from hterf._statistics.problem import Problem
+from hterf._statistics.trend import FittedTrend, TrendFitter
 from hterf._training.grow import Nursery
 from hterf._training.sample import Sample
 
@@ -80,13 +80,14 @@ def _log_odds(nursery: Nursery, trends: TrendFitter) -> np.ndarray:
     sample = nursery.sample
     score = np.full(len(sample.y), logit(np.average(sample.treated, weights=sample.weight)))
     trend = _logistic_trend(sample, trends, score)
-    if _newton_problem(sample, score).step(trend).z > TREND_Z:
-        score = trend.held_out
+    if _newton_problem(sample, score).step(trend.fit).z > TREND_Z:
+        score = trend.fit.held_out
 
     # The forest learns w - e, which is bounded, and enters as a step in the log odds.
     residual = sample.treated - expit(score)
     problem = Problem(residual, np.ones(len(score)), sample.weight, sample.cluster)
-    step, _ = forest_step(nursery, problem, centering_plan(sample.X.shape, honest=True))
+    plan = narrowed(pilot_plan(sample.X.shape), trend.columns, sample.X.shape[1])
+    step, _ = forest_step(nursery, problem, plan)
     if step.z > FOREST_Z:
         direction = step.direction.held_out
         for _ in range(3):
@@ -95,20 +96,20 @@ def _log_odds(nursery: Nursery, trends: TrendFitter) -> np.ndarray:
     return score
 
 
-def _logistic_trend(sample: Sample, trends: TrendFitter, score: np.ndarray) -> Fit:
+def _logistic_trend(sample: Sample, trends: TrendFitter, score: np.ndarray) -> FittedTrend:
     """Newton's method. The folds take their last step from the fit of all the rows."""
     for _ in range(MOST_NEWTON_STEPS):
         problem = _newton_problem(sample, score)
         working = replace(problem, outcome=problem.outcome + problem.factor * score)
         curves = trends.curves(working)
         if curves is None:
-            return working.best_constant()
+            return trends.fit(working)
         change = curves.values(curves.model, sample.X) - score
         if np.average(change**2, weights=problem.precision) < CONVERGED:
             break
         score = _damped(sample, score, change)
     assert curves is not None
-    return trends.completed(working, curves).fit
+    return trends.completed(working, curves)
 
 
 def _damped(sample: Sample, score: np.ndarray, change: np.ndarray) -> np.ndarray:

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from hterf._statistics.boosting import FOREST_Z, boost, forest_step
+from hterf._statistics.boosting import FOREST_Z, forest_step
+from hterf._statistics.centering import fit_baseline
 from hterf._statistics.effect import blend
-from hterf._statistics.plans import centering_plan, focused
+from hterf._statistics.plans import focused, pilot_plan
 from hterf._statistics.problem import Problem
 from hterf._statistics.propensity import fit_propensity
 from hterf._statistics.trend import TrendFitter
@@ -19,15 +20,9 @@ def sketch_r_loss(nursery: Nursery) -> Problem:
     """The R-loss in y's units, with the full propensity, and a trend and one forest for m."""
     sample, trends = nursery.sample, TrendFitter(nursery)
     scale = Scale.of(sample.y, sample.weight)
-    y, surprise = scale.standardise(sample.y), sample.treated - fit_propensity(nursery, trends)
-    # Taking off a constant effect spares the trend and the forest the noise that w adds to y.
-    offset = sample.treated - np.average(sample.treated, weights=sample.weight)
-    effect = (sample.weight * surprise) @ y / max((sample.weight * surprise) @ offset, 1e-300)
-    problem = Problem(y - offset * effect, np.ones(len(y)), sample.weight, sample.cluster)
-    plan = centering_plan(sample.X.shape, honest=False)
-    baseline = boost(nursery, problem, trends.fit(problem).fit, plan, n_rounds=1)
-    outcome = scale.unit * (problem.less(baseline).outcome + surprise * effect)
-    return Problem(outcome, surprise, sample.weight, sample.cluster, sample.treated)
+    propensity = fit_propensity(nursery, trends)
+    *_, problem = fit_baseline(nursery, trends, scale.standardise(sample.y), propensity)
+    return replace(problem, outcome=scale.unit * problem.outcome)
 
 
 def sketch_effect(nursery: Nursery, problem: Problem) -> np.ndarray:
@@ -50,7 +45,7 @@ def sketch_effect(nursery: Nursery, problem: Problem) -> np.ndarray:
 
 def _sketch_plan(sample: Sample) -> Plan:
     """A tree splits on a quarter of the rows. Where an arm is rare, let those fill four leaves."""
-    plan = centering_plan(sample.X.shape, honest=True)
+    plan = pilot_plan(sample.X.shape)
     n_rarer = int(np.bincount(sample.treated).min())
     min_leaf = min(plan.limits.min_leaf, max(1, n_rarer // 16))
     return replace(plan, limits=replace(plan.limits, min_leaf=min_leaf))

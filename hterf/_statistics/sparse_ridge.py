@@ -2,21 +2,20 @@
 
 A group's coefficients are either all 0, or independent normals with variance
 size x roughness^-decay, for one of a grid of sizes and decays. Each round takes what the data say
-of every coefficient when its own prior is left out, averages its shrinkage over the posterior of
-that grid, and sets the ridge penalty that shrinks it as much. The grid's weights are learned
-across groups.
+of every coefficient when its own prior is left out, averages its posterior mean over that grid,
+and sets the normal prior that gives the same mean. The grid's weights are learned across groups.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
 DECAYS = np.array([2.0, 4.0, 12.0])  # as for a step, a smooth curve and a straight line
-N_SIZES = 10
-SIZE_POWERS = np.linspace(0, 1, N_SIZES)
+SIZE_POWERS = np.linspace(0, 1, 10)
+N_SHAPES = len(SIZE_POWERS) * len(DECAYS)
 LEAST_SHRINKAGE = 0.01  # a coefficient that keeps less of its estimate leaves the system
-N_SHAPES = N_SIZES * len(DECAYS)
 PRIOR_USED, PRIOR_UNUSED = 1.0, 1.5  # imagined groups, for the chance that a group is used
 PRIOR_SHAPES = 3.0  # imagined groups, spread evenly over the grid
 
@@ -27,6 +26,8 @@ class Groups:
     roughness: np.ndarray  # (coefficients,)
     inflation: np.ndarray  # (coefficients,) the variance of its score, over that of plain rows
     favoured: np.ndarray  # (groups,) bool: these learn their chance of being 0 apart
+    # Groups that screening dropped. They count as unused, or the luckiest would seem the rule.
+    n_dropped: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,49 +41,118 @@ class Equations:
     information: float  # about a constant, and so about any term of variance 1
 
 
+class Reading(NamedTuple):
+    """What the data say of each coefficient when its own prior is left out."""
+
+    precision: np.ndarray  # (coefficients,)
+    score: np.ndarray  # (coefficients,) its estimate times its precision
+    evidence: np.ndarray  # (groups,) the log Bayes factor of the learned prior against 0
+
+
+class Ties(NamedTuple):
+    """Another regression on the same terms. In any group, its coefficients may be a multiple of
+    these, and then it is a second measurement of them. The arrays have a row for each multiple.
+    """
+
+    precision: np.ndarray  # (multiples, coefficients) that it adds
+    score: np.ndarray
+    rival: np.ndarray  # (multiples, groups) the evidence for its own prior, which a tie replaces
+    imagined: np.ndarray  # (multiples,) groups, for the chance of each
+
+    @classmethod
+    def of(cls, other: Reading, multiples: np.ndarray) -> "Ties":
+        """The first row is for no tie, which starts as likely as all the multiples together."""
+        column = np.append(0.0, multiples)[:, None]
+        imagined = np.append(1.0, np.ones(len(multiples)) / len(multiples))
+        return cls(
+            other.precision * column**2,
+            other.score * column,
+            other.evidence * (column != 0),
+            imagined,
+        )
+
+
+NO_TIES = Ties(np.zeros((1, 1)), np.zeros((1, 1)), np.zeros((1, 1)), np.ones(1))
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    means: np.ndarray  # (coefficients,)
+    variances: np.ndarray  # (coefficients,) over the noise's; 0 for a coefficient left out
+    grid: np.ndarray  # (groups, N_SHAPES + 1) chances of each grid point, and last of "all 0"
+    ties: np.ndarray  # (multiples,) chances
+
+
 @dataclass(frozen=True, eq=False)
 class Solution:
     coefficients: np.ndarray
-    variances: np.ndarray  # of the prior, over the noise's; 0 for a coefficient left out
-    prior: np.ndarray  # (groups, N_SHAPES + 1) chances of each grid point, and last of "all 0"
+    prior: Prior
+    reading: Reading
     used: np.ndarray  # (groups,) the posterior chance of not being 0
     evidence: float  # the log of the mean Bayes factor against 0, over groups and grid points
 
 
-def solve(equations: Equations, groups: Groups, n_rounds: int, start: Solution | None) -> Solution:
+def solve(
+    equations: Equations, groups: Groups, ties: Ties, n_rounds: int, start: Prior | None = None
+) -> Solution:
     group = groups.starts.searchsorted(np.arange(len(groups.roughness)), "right") - 1
-    profile, information = groups.roughness[:, None] ** -DECAYS, equations.information
-    variances = 30 / information * profile[:, 0] if start is None else start.variances
-    prior = np.append(np.ones(N_SHAPES), N_SHAPES) if start is None else start.prior
-
+    profile = groups.roughness[:, None] ** -DECAYS / equations.information
+    prior = start or Prior(
+        np.zeros(len(group)),
+        30 * profile[:, 0],
+        np.append(np.ones(N_SHAPES), N_SHAPES),
+        ties.imagined / ties.imagined.sum(),
+    )
     for round_ in range(n_rounds):
-        _, precision, score, noise = _posterior(equations, variances)
+        _, bare_precision, bare_score, noise = _posterior(equations, prior)
+        precision, score = (bare_precision, bare_score) / (noise * groups.inflation)
         # From just detectable up to all of the outcome's variance.
-        sizes = 2 * max(equations.squares / noise / 2, 10) ** SIZE_POWERS / information
-        tempered = precision / groups.inflation
-        signal = ((tempered[:, None] * profile)[:, :, None] * sizes).reshape(-1, N_SHAPES)
-        kept = signal / (1 + signal)
-        z_squared = score**2 / (precision * noise * groups.inflation)
-        evidence = np.add.reduceat(z_squared[:, None] * kept - np.log1p(signal), groups.starts) / 2
-        prior, posterior = _learn_prior(evidence, prior, groups.favoured)
-        shrinkage = np.minimum((posterior[group, :-1] * kept).sum(axis=1), 1 - 1e-10)
-        proposed = shrinkage / (1 - shrinkage) / precision
+        sizes = 2 * noise * max(equations.squares / noise / 2, 10) ** SIZE_POWERS
+        grid = (profile[:, :, None] * sizes).reshape(-1, N_SHAPES)
+
+        # These are (multiples, coefficients or groups, shapes).
+        signal = (precision + ties.precision)[..., None] * grid
+        uncertainty = grid / (1 + signal)
+        deviance = (score + ties.score)[..., None] ** 2 * uncertainty - np.log1p(signal)
+        by_tie = np.add.reduceat(deviance, groups.starts, axis=1) / 2
+        by_tie += (np.log(prior.ties)[:, None] - ties.rival)[..., None]
+        evidence = np.logaddexp.reduce(by_tie)
+        chances, posterior, marginal = _learn_grid(evidence, prior.grid, groups)
+        weights = posterior[:, :-1] * np.exp(by_tie - evidence)
+
+        # The posterior mean is response x (score + the tie's score), summed over the ties.
+        response = (weights[:, group] * uncertainty).sum(axis=2)
+        shrinkage = np.minimum(response.sum(axis=0) * precision, 1 - 1e-10)
+        variances = shrinkage / (1 - shrinkage) / bare_precision
         if round_:  # damped, or columns that explain each other would leave and return together
-            proposed = np.sqrt(proposed * np.maximum(variances, proposed / 16))
-        variances = proposed * (proposed * equations.gram.diagonal() > LEAST_SHRINKAGE)
-    overall = float(np.logaddexp.reduce(evidence, axis=None) - np.log(evidence.size))
-    coefficients = _posterior(equations, variances)[0]
-    return Solution(coefficients, variances, prior, 1 - posterior[:, -1], overall)
+            variances = np.sqrt(variances * np.maximum(prior.variances, variances / 16))
+        variances *= variances * equations.gram.diagonal() > LEAST_SHRINKAGE
+        means = (response * ties.score).sum(axis=0) * (1 + variances * bare_precision)
+        tied = weights.sum(axis=(1, 2)) + ties.imagined
+        prior = Prior(means * (variances > 0), variances, chances, tied / tied.sum())
+    n_points = N_SHAPES * (len(evidence) + groups.n_dropped)
+    return Solution(
+        _posterior(equations, prior)[0],
+        prior,
+        Reading(precision, score, marginal),
+        used=1 - posterior[:, -1],
+        evidence=float(np.logaddexp.reduce(evidence, axis=None) - np.log(n_points)),
+    )
 
 
-def _learn_prior(
-    evidence: np.ndarray, prior: np.ndarray, favoured: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A few EM steps from (groups, N_SHAPES) log Bayes factors: the new prior and posterior."""
+def _learn_grid(
+    evidence: np.ndarray, prior: np.ndarray, groups: Groups
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A few EM steps from (groups, N_SHAPES) log Bayes factors.
+
+    Returns the new prior, the posterior, and each group's log Bayes factor under that prior.
+    """
     evidence = np.column_stack([evidence, np.zeros(len(evidence))])
-    likelihood = np.exp(evidence - evidence.max(axis=1, keepdims=True))
-    kind = favoured.astype(np.intp)
+    top = evidence.max(axis=1)
+    likelihood = np.exp(evidence - top[:, None])
+    kind = groups.favoured.astype(np.intp)
     n_groups = np.bincount(kind) + PRIOR_USED + PRIOR_UNUSED
+    n_groups[0] += groups.n_dropped
     for _ in range(3):
         posterior = likelihood * prior
         posterior /= posterior.sum(axis=1, keepdims=True)
@@ -90,32 +160,34 @@ def _learn_prior(
         used = np.bincount(kind, 1 - posterior[:, -1]) + PRIOR_USED
         chance = (used / n_groups)[kind, None]
         prior = np.concatenate([chance * (shapes / shapes.sum()), 1 - chance], axis=1)
-    return prior, posterior
+    return prior, posterior, top + np.log((likelihood * prior).sum(axis=1))
 
 
 def _posterior(
-    equations: Equations, variances: np.ndarray
+    equations: Equations, prior: Prior
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
     """Coefficients; each one's precision and score without its own prior; the noise's variance."""
-    gram, moment = equations.gram, equations.moment
-    diagonal = gram.diagonal()
-    active, idle = variances.nonzero()[0], (variances == 0).nonzero()[0]
-    floor = 1e-9 * max(diagonal.max(), equations.information)
-    penalty = np.maximum(1 / variances[active], floor)
+    gram = equations.gram
+    moment = equations.moment - gram @ prior.means
+    active, idle = prior.variances.nonzero()[0], (prior.variances == 0).nonzero()[0]
+    floor = 1e-9 * max(gram.diagonal().max(), equations.information)
+    penalty = np.maximum(1 / prior.variances[active], floor)
     rows = gram[active]
     inverse = _inverse_root(rows.take(active, axis=1) + np.diag(penalty))
-    coefficients = np.zeros(len(moment))
-    coefficients[active] = inverse.T @ (inverse @ moment[active])
+    departure = inverse.T @ (inverse @ moment[active])
     uncertainty = np.square(inverse).sum(axis=0)
+    coefficients = prior.means.copy()
+    coefficients[active] += departure
 
-    precision, score = diagonal.copy(), moment - coefficients[active] @ rows
-    residual = equations.squares - coefficients @ (moment + score)
+    precision, score = gram.diagonal().copy(), moment - departure @ rows
+    residual = equations.squares - coefficients @ (equations.moment + score)
     precision[idle] -= np.square(inverse @ rows.take(idle, axis=1)).sum(axis=0)
     precision[active] = 1 / uncertainty - penalty
-    score[active] = coefficients[active] / uncertainty
+    precision = np.maximum(precision, floor)
+    score[active] = departure / uncertainty
     freedom = equations.n_rows - 1 - (1 - penalty * uncertainty).sum()
     noise = max(residual / max(freedom, 1), 1e-10 * equations.squares / equations.n_rows)
-    return coefficients, np.maximum(precision, floor), score, noise
+    return coefficients, precision, score + precision * prior.means, noise
 
 
 def _inverse_root(matrix: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 
 from hterf._scoring.trend import Curve, Trend
 from hterf._statistics.basis import Basis
+from hterf._statistics.sparse_ridge import Reading
 
 MOST_FACTORS = 8
 
@@ -62,6 +63,21 @@ class Additive:
             )
             factors.append((basis.column, basis.curve(shape / basis.deviation(shape))))
         return Products(factors)
+
+    def by_column(self, reading: Reading) -> dict[int, Reading]:
+        spans = zip(self.bases, _spans(map(len, self.roughness)), reading.evidence[:, None])
+        return {
+            basis.column: Reading(reading.precision[span], reading.score[span], evidence)
+            for basis, span, evidence in spans
+        }
+
+    def joined(self, by_column: dict[int, Reading]) -> Reading:
+        """The reading of these columns, which says nothing of those that the other lacked."""
+        parts = [
+            by_column.get(basis.column) or Reading(0 * roughness, 0 * roughness, np.zeros(1))
+            for basis, roughness in zip(self.bases, self.roughness)
+        ]
+        return Reading(*map(np.concatenate, zip(*parts)))
 
     def _raw(self, coefficients: np.ndarray) -> list[tuple[Basis, np.ndarray]]:
         """Each basis, with the coefficients of its raw features."""

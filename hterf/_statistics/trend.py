@@ -13,7 +13,7 @@ from hterf._scoring.trend import Trend
 from hterf._statistics import sparse_ridge
 from hterf._statistics.basis import Basis, bases_of
 from hterf._statistics.problem import NEGLIGIBLE, Fit, Problem
-from hterf._statistics.sparse_ridge import Equations, Groups, Solution
+from hterf._statistics.sparse_ridge import NO_TIES, Equations, Groups, Reading, Solution, Ties
 from hterf._statistics.terms import Additive, Products
 from hterf._training.grow import Nursery
 from hterf._training.sampling import N_FOLDS, assign_folds
@@ -28,6 +28,7 @@ LEAST_CHUNK = 4096  # rows
 MOST_TASKS = 16  # fixed, so that the order of sums does not depend on the threads
 ROUNDS, FOLD_ROUNDS = 6, 2
 PRODUCT_Z = 2.0
+LARGER_MULTIPLES = (-8, -2, 2, 8)  # for a curve of the effect that echoes one of the baseline
 PROBABLE = 0.8  # the posterior chance of a curve at which a column counts as used
 
 Terms = TypeVar("Terms", Additive, Products)
@@ -37,6 +38,7 @@ class FittedTrend(NamedTuple):
     fit: Fit
     columns: set[int]  # those that very probably have a curve
     evidence: float  # the log of the Bayes factor of the curves against a constant
+    readings: list[dict[int, Reading]]  # by column: without each fold, and last from all the rows
 
 
 class TrendFitter:
@@ -55,22 +57,31 @@ class TrendFitter:
         self.fitted_folds = [rows[::stride] for rows in self.folds]
         self.n_fitted = sum(map(len, self.fitted_folds))
 
-    def fit(self, problem: Problem, favoured: Set[int] = frozenset()) -> FittedTrend:
-        """The `favoured` columns learn their chance of having a curve apart from the rest."""
-        curves = self.curves(problem, favoured)
+    def fit(self, problem: Problem, baseline: FittedTrend | None = None) -> FittedTrend:
+        """An effect's trend learns from the `baseline`'s where to look, and for what shape."""
+        curves = self.curves(problem, baseline)
         if curves is None:
-            return FittedTrend(problem.best_constant(), set(), -np.inf)
+            return FittedTrend(problem.best_constant(), set(), -np.inf, [])
         return self.completed(problem, curves)
 
     def curves(
-        self, problem: Problem, favoured: Set[int] = frozenset()
+        self, problem: Problem, baseline: FittedTrend | None = None
     ) -> "Solved[Additive] | None":
         """The additive trend of all the rows, or None if there is nothing to fit."""
         remaining = problem.less(problem.best_constant())
         if not self.bases or remaining.loss < NEGLIGIBLE:
             return None
-        bases = self._screened(remaining, favoured)
-        return self._solve(Additive(bases), problem, [basis.column in favoured for basis in bases])
+        favoured = baseline.columns if baseline else set()
+        terms = Additive(self._screened(remaining, favoured))
+        ties = None
+        if baseline and baseline.readings:
+            # With a share s treated, a curve of the effect is s times as large in the baseline
+            # if the controls are flat in that column, and s - 1 times if the treated are.
+            share = np.average(np.asarray(problem.treated), weights=problem.weight)
+            multiples = np.array([share, share - 1, *LARGER_MULTIPLES])
+            ties = [Ties.of(terms.joined(reading), multiples) for reading in baseline.readings]
+        favour = [basis.column in favoured for basis in terms.bases]
+        return self._solve(terms, problem, favour, len(self.bases) - len(terms.bases), ties)
 
     def completed(self, problem: Problem, curves: "Solved[Additive]") -> FittedTrend:
         """Cross-fit the curves, and add the products of the strongest if they beat chance."""
@@ -84,15 +95,23 @@ class TrendFitter:
                 step = remaining.step(solved.cross_fitted())
                 if step.z > PRODUCT_Z:
                     fit += step.forward()
-        return FittedTrend(fit, columns, curves.whole.evidence)
+        readings = [curves.terms.by_column(each.reading) for each in (*curves.folds, curves.whole)]
+        return FittedTrend(fit, columns, curves.whole.evidence, readings)
 
-    def _solve(self, terms: Terms, problem: Problem, favoured: list[bool]) -> "Solved[Terms]":
-        groups = self._groups(terms, problem.less(problem.best_constant()), favoured)
-        moments = self._moments(terms, problem)
-        whole = sparse_ridge.solve(
-            _equations(np.sum(moments, axis=0), self.n_fitted), groups, ROUNDS, None
-        )
-        return Solved(self, terms, groups, moments, whole)
+    def _solve(
+        self,
+        terms: Terms,
+        problem: Problem,
+        favoured: list[bool],
+        n_dropped: int = 0,
+        ties: list[Ties] | None = None,
+    ) -> "Solved[Terms]":
+        sizes = np.array([len(group) for group in terms.roughness])
+        inflation = np.repeat(self._inflation(terms, problem.less(problem.best_constant())), sizes)
+        roughness = np.concatenate(terms.roughness)
+        groups = Groups(sizes.cumsum() - sizes, roughness, inflation, np.array(favoured), n_dropped)
+        ties = ties or [NO_TIES] * (len(self.folds) + 1)
+        return Solved(self, terms, groups, self._moments(terms, problem), ties)
 
     def _screened(self, problem: Problem, favoured: Set[int]) -> list[Basis]:
         """The columns that say most on their own, up to MOST_FEATURES raw features."""
@@ -113,21 +132,17 @@ class TrendFitter:
         order = np.argsort([-strength(basis) for basis in self.bases], kind="stable")
         return [self.bases[i] for i in np.sort(order[np.cumsum(widths[order]) <= MOST_FEATURES])]
 
-    def _groups(self, terms: Terms, problem: Problem, favoured: list[bool]) -> Groups:
+    def _inflation(self, terms: Terms, problem: Problem) -> np.ndarray:
         """Weights, unequal noise and clusters all make a score noisier than its Gram matrix says.
 
         Clusters do so as far as the term is constant within them (Moulton's factor).
         """
-        sizes = np.array([len(group) for group in terms.roughness])
         plain = max(problem.loss, NEGLIGIBLE) * problem.precision.sum()
-        inflation = np.full(len(sizes), max(problem.pull @ problem.pull / plain, 1e-6))
+        inflation = np.full(len(terms.roughness), max(problem.pull @ problem.pull / plain, 1e-6))
         if self.cluster is not None:
             excess = np.maximum(problem.variance_of_sum(problem.pull) / plain - inflation, 0)
             inflation += excess * terms.between(self._share_between)
-        roughness = np.concatenate(terms.roughness)
-        return Groups(
-            np.cumsum(sizes) - sizes, roughness, np.repeat(inflation, sizes), np.array(favoured)
-        )
+        return inflation
 
     @cached_property
     def _share_between(self) -> dict[int, float]:
@@ -173,23 +188,40 @@ class Solved(Generic[Terms]):
     terms: Terms
     groups: Groups
     moments: np.ndarray
-    whole: Solution
+    ties: list[Ties]  # without each fold and last from all the rows
 
     @cached_property
     def total(self) -> np.ndarray:
         return self.moments.sum(axis=0)
 
     @cached_property
+    def whole(self) -> Solution:
+        equations = _equations(self.total, self.fitter.n_fitted)
+        return sparse_ridge.solve(equations, self.groups, self.ties[-1], ROUNDS)
+
+    @cached_property
+    def folds(self) -> list[Solution]:
+        """Without each fold."""
+        return [
+            sparse_ridge.solve(
+                _equations(self.total - own, self.fitter.n_fitted - len(rows)),
+                self.groups,
+                ties,
+                FOLD_ROUNDS,
+                self.whole.prior,
+            )
+            for rows, own, ties in zip(self.fitter.fitted_folds, self.moments, self.ties)
+        ]
+
+    @cached_property
     def model(self) -> Ensemble:
         return self._model(self.whole, self.total)
 
     def cross_fitted(self) -> Fit:
-        X, total = self.fitter.X, self.total
+        X = self.fitter.X
         held_out = np.empty(len(X))
-        for rows, fitted, own in zip(self.fitter.folds, self.fitter.fitted_folds, self.moments):
-            equations = _equations(total - own, self.fitter.n_fitted - len(fitted))
-            solution = sparse_ridge.solve(equations, self.groups, FOLD_ROUNDS, self.whole)
-            held_out[rows] = self.values(self._model(solution, total - own), X[rows])
+        for rows, solution, own in zip(self.fitter.folds, self.folds, self.moments):
+            held_out[rows] = self.values(self._model(solution, self.total - own), X[rows])
         return Fit.of(self.model, held_out)
 
     def values(self, model: Ensemble, X: np.ndarray) -> np.ndarray:
