@@ -141,7 +141,7 @@ def triangle_of(matrix: Floats) -> Floats:
     n_rows, n_columns = matrix.shape
     step = max(CELLS_PER_BLOCK // n_columns, 8 * n_columns)
     if n_rows <= step:
-        return np.linalg.qr(matrix, mode="r")
+        return np.asarray(np.linalg.qr(matrix, mode="r"))
     return triangle_of(np.vstack([*map(triangle_of, np.split(matrix, range(step, n_rows, step)))]))
 
 
