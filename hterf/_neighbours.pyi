@@ -4,6 +4,7 @@ import numpy as np
 
 class Members:
     jump: Any
+    size: Any
     arm_weight: Any
     def __init__(
         self,
@@ -15,8 +16,13 @@ class Members:
         arm: np.ndarray,
         weight: np.ndarray,
     ) -> None: ...
-    def shares(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
+    def rows_of(self, nodes: np.ndarray) -> np.ndarray: ...
 
 def mean_shares(
-    shares: np.ndarray, rows: np.ndarray, starts: np.ndarray, used: np.ndarray, n_rows: int
+    rows: np.ndarray,
+    starts: np.ndarray,
+    inverse_weight: np.ndarray,
+    used: np.ndarray,
+    arm: np.ndarray,
+    weight: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...

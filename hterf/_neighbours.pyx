@@ -18,7 +18,7 @@ cdef class Members:
     cdef const uint8_t[::1] arm
     cdef const double[::1] weight
     cdef int32_t[::1] rows  # a node's are rows[end - size : end]
-    cdef int32_t[::1] size
+    cdef readonly int32_t[::1] size
     cdef int64_t[::1] end
     cdef readonly double[:, ::1] arm_weight  # (nodes, 2)
 
@@ -88,38 +88,35 @@ cdef class Members:
             self.rows[self.end[leaves[i]]] = rows[i]
             self.end[leaves[i]] += 1
 
-    def shares(self, const Py_ssize_t[::1] nodes):
-        """Each row's share of its arm in each node, as sparse (data, indices, indptr)."""
-        starts = np.append(0, np.cumsum(np.take(self.size, nodes)))
-        cdef double[::1] shares = np.empty(starts[len(nodes)])
-        cdef Py_ssize_t[::1] rows = np.empty(len(shares), np.intp)
-        cdef Py_ssize_t i, node, place, row, count = 0
+    def rows_of(self, const int32_t[::1] nodes):
+        """The rows of each of these nodes in turn."""
+        cdef int32_t[::1] rows = np.empty(np.take(self.size, nodes).sum(), np.int32)
+        cdef Py_ssize_t i, place, count = 0
         with nogil:
             for i in range(nodes.shape[0]):
-                node = nodes[i]
-                for place in range(self.end[node] - self.size[node], self.end[node]):
-                    rows[count] = row = self.rows[place]
-                    shares[count] = self.weight[row] / self.arm_weight[node, self.arm[row]]
+                for place in range(self.end[nodes[i]] - self.size[nodes[i]], self.end[nodes[i]]):
+                    rows[count] = self.rows[place]
                     count += 1
-        return np.asarray(shares), np.asarray(rows), starts
+        return np.asarray(rows)
 
 
 def mean_shares(
-    const double[::1] shares, const Py_ssize_t[::1] rows, const Py_ssize_t[::1] starts,
-    const Py_ssize_t[:, ::1] used, Py_ssize_t n_rows,
+    const int32_t[::1] rows, const Py_ssize_t[::1] starts, const double[:, ::1] inverse_weight,
+    const Py_ssize_t[:, ::1] used, const uint8_t[::1] arm, const double[::1] weight,
 ):
-    """For each of `used` (queries, trees), the mean of the sparse rows that it lists.
+    """Each training row's share of its arm, averaged over the nodes that each query uses.
 
-    It takes and returns (data, indices, indptr), and is several times faster than SciPy's product.
+    Node k has rows[starts[k] : starts[k + 1]], and `inverse_weight` (nodes, 2) is 1 over their
+    weight in each arm. `used` is (queries, trees). The result is sparse (data, indices, indptr).
     """
     cdef Py_ssize_t query, tree, place, row, node, count = 0, most = 1
     with nogil:
         for query in range(used.shape[0]):
             for tree in range(used.shape[1]):
                 most += starts[used[query, tree] + 1] - starts[used[query, tree]]
-    cdef double[::1] total = np.zeros(n_rows), means = np.empty(most)
-    cdef Py_ssize_t[::1] found = np.empty(most, np.intp)
-    cdef Py_ssize_t[::1] ends = np.zeros(used.shape[0] + 1, np.intp)
+    cdef double[::1] total = np.zeros(weight.shape[0]), means = np.empty(most)
+    cdef int32_t[::1] found = np.empty(most, np.int32)
+    cdef int32_t[::1] ends = np.zeros(used.shape[0] + 1, np.int32)
     with nogil:
         for query in range(used.shape[0]):
             for tree in range(used.shape[1]):
@@ -127,9 +124,9 @@ def mean_shares(
                 for place in range(starts[node], starts[node + 1]):
                     found[count] = row = rows[place]
                     count += total[row] == 0
-                    total[row] += shares[place]
+                    total[row] += inverse_weight[node, arm[row]]
             for place in range(ends[query], count):
-                means[place] = total[found[place]] / used.shape[1]
-                total[found[place]] = 0
+                row = found[place]
+                means[place], total[row] = weight[row] * total[row] / used.shape[1], 0
             ends[query + 1] = count
     return np.array(means[:count]), np.array(found[:count]), np.asarray(ends)

@@ -1,5 +1,7 @@
 """The weight that an HTERF forest gives each training row: Equations 3.3 and 3.4."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import sparse
 
@@ -15,6 +17,15 @@ from hterf._training.sampling import Subsampling, Units, draw_roles
 PAIRS_PER_TASK = 1 << 19  # of a row and a tree
 
 
+class Neighbourhoods(NamedTuple):
+    """The nodes, in a run of trees, whose estimation rows give some rows their estimates."""
+
+    used: np.ndarray  # (rows, trees) positions among these nodes
+    sizes: np.ndarray  # (nodes,)
+    arm_weight: np.ndarray  # (nodes, 2)
+    members: np.ndarray  # the training rows of each node in turn
+
+
 def forest_weights(
     grown: Grown, subsampling: Subsampling, sample: Sample, cells: Cells, n_jobs: int | None
 ) -> sparse.csr_array:
@@ -22,35 +33,36 @@ def forest_weights(
     forest, units = grown.forest, Units.of(sample.treated, sample.cluster)
     training, arm = Cells.of(sample.X, sample.schema.n_levels), sample.treated.view(np.uint8)
 
-    def neighbourhoods(trees: range) -> tuple[sparse.csr_array, np.ndarray]:
-        """The shares in the nodes that the rows use, and (rows, trees) which one each uses."""
+    def neighbourhoods(trees: range) -> Neighbourhoods:
         estimates = draw_roles(units, subsampling, grown.seed, trees) == Role.ESTIMATES.value
         members = Members(
             forest, trees.start, estimates.view(np.uint8), *training, arm, sample.weight
         )
         # A leaf that lacks an arm has the rows of its nearest ancestor with both.
-        usable = np.logical_and(*np.transpose(members.arm_weight))
+        arm_weight = np.asarray(members.arm_weight)
+        usable = np.logical_and(*arm_weight.T)
         source = nearest_usable(members.jump, usable.view(np.uint8))
         leaves = forest.leaves(cells, trees.start, len(trees)) - forest.roots[trees.start]
         nodes, used = np.unique(source[leaves], return_inverse=True)
-        shares = sparse.csr_array(members.shares(nodes.astype(np.intp)), (len(nodes), len(arm)))
-        return shares, used
+        sizes = np.take(members.size, nodes)
+        return Neighbourhoods(used, sizes, arm_weight[nodes], members.rows_of(nodes))
 
-    runs = _runs(forest.n_trees, len(arm), n_jobs)
-    by_run, used_by_run = zip(*map_threads(neighbourhoods, runs, n_jobs))
-    shares = sparse.vstack(by_run)
-    indices, starts = (part.astype(np.intp, copy=False) for part in (shares.indices, shares.indptr))
-    firsts = np.cumsum([0] + [run.shape[0] for run in by_run])
+    runs = list(map_threads(neighbourhoods, _runs(forest.n_trees, len(arm), n_jobs), n_jobs))
+    firsts = np.cumsum([0] + [len(run.sizes) for run in runs])
+    starts = np.cumsum(np.concatenate([[0], *(run.sizes for run in runs)]), dtype=np.intp)
+    rows = np.concatenate([run.members for run in runs])
+    with np.errstate(divide="ignore"):  # an arm without rows has no use for it
+        inverse_weight = 1 / np.concatenate([run.arm_weight for run in runs])
 
-    def average(rows: range) -> sparse.csr_array:
+    def average(queries: range) -> sparse.csr_array:
         """A row adds up its trees in their order, however the work was divided."""
-        used = np.hstack([first + run[rows] for first, run in zip(firsts, used_by_run)])
-        means = mean_shares(shares.data, indices, starts, used, len(arm))
-        return sparse.csr_array(means, (len(rows), len(arm)))
+        used = np.hstack([first + run.used[queries] for first, run in zip(firsts, runs)])
+        means = mean_shares(rows, starts, inverse_weight, used, arm, sample.weight)
+        return sparse.csr_array(means, (len(queries), len(arm)))
 
-    node_size = max(1, shares.nnz // max(1, shares.shape[0]))
-    runs = _runs(len(cells.X), forest.n_trees * node_size, n_jobs)
-    return sparse.vstack(list(map_threads(average, runs, n_jobs)))
+    pairs_each = forest.n_trees * (1 + len(rows) // len(starts))
+    blocks = map_threads(average, _runs(len(cells.X), pairs_each, n_jobs), n_jobs)
+    return sparse.vstack(list(blocks))
 
 
 def _runs(count: int, pairs_each: int, n_jobs: int | None) -> list[range]:
