@@ -97,7 +97,7 @@ def ablations():
         found = replace(found, baseline=found.problem.constant(0))
         return effect.fit_effect(nursery, trends, found, plan)
 
-    def unshrunken(grown, n_rows):
+    def unshrunken(grown, problem):
         return np.ones((np.count_nonzero(grown.forest.jump), 1))
 
     return {

@@ -6,7 +6,6 @@ from hterf import _nodes
 from hterf._scoring.forest import Forest
 from hterf._scoring.model import Ensemble
 from hterf._splitter import Criterion
-from hterf._statistics.plans import SURE_Z_SQUARED
 from hterf._statistics.problem import NEGLIGIBLE, STEEPEST, Fit, Problem, Step
 from hterf._training.grow import Grown, Nursery, Plan
 from hterf._training.targets import difference_target, mean_target
@@ -15,6 +14,7 @@ CRITERION = Criterion.PRECISION
 # An out-of-bag z counts each pair of neighbours twice, so its null spread is up to sqrt(2).
 FOREST_Z = 2.7
 FADING_PENALTIES = 16, 256
+HALF_FADED = 18  # a sum of two squared z scores
 PRICE = 0.02  # of keeping a split, as a share of what an unshrunken one moves by chance
 
 
@@ -32,7 +32,7 @@ def forest_step(nursery: Nursery, problem: Problem, plan: Plan) -> tuple[Step, G
     grown = grow_on(nursery, problem, plan)
     forest = grown.forest
     raw = np.ascontiguousarray(forest.value[:, 0])
-    values = _nodes.shrink(forest.jump, raw, shares_kept(grown, len(problem.outcome)))
+    values = _nodes.shrink(forest.jump, raw, shares_kept(grown, problem))
     held_out = np.nan_to_num(nursery.out_of_bag(grown.with_values(values)), copy=False)
 
     means = problem.precision @ held_out / problem.precision.sum()
@@ -51,18 +51,24 @@ def forest_step(nursery: Nursery, problem: Problem, plan: Plan) -> tuple[Step, G
     return problem.step(fit), grown
 
 
-def shares_kept(grown: Grown, n_rows: int) -> np.ndarray:
+def shares_kept(grown: Grown, problem: Problem) -> np.ndarray:
     """(splits, rules): how much of its children's difference each split keeps.
 
     A split with n effective estimation rows keeps n / (n + penalty). Two more rules also fade
-    out the splits that were not sure on the splitting half.
+    out the splits that the splitting and the estimation rows together are not sure of.
     """
-    splits = grown.forest.jump > 0
-    size, z_squared = grown.forest.value[splits, 1:], grown.z_squared[splits]
-    penalties = np.array([1e-9, *np.geomspace(8, max(2048, n_rows / 4), 5), *FADING_PENALTIES])
-    kept = size / (size + penalties)
-    doubt = np.square(np.square(SURE_Z_SQUARED / z_squared))
-    kept[:, -len(FADING_PENALTIES) :] /= 1 + doubt[:, None]
+    splits = np.flatnonzero(grown.forest.jump)
+    left = splits + grown.forest.jump[splits]
+    estimate, size = grown.forest.value.T
+    largest = max(2048, len(problem.outcome) / 4)
+    penalties = np.array([1e-9, *np.geomspace(8, largest, 5), *FADING_PENALTIES])
+    kept = size[splits, None] / (size[splits, None] + penalties)
+
+    row_variance = max(problem.loss, NEGLIGIBLE) / problem.precision.mean()
+    information = size[left] * size[left + 1] / (size[left] + size[left + 1] + NEGLIGIBLE)
+    confirmed = (estimate[left] - estimate[left + 1]) ** 2 * information / row_variance
+    odds = np.minimum((grown.z_squared[splits] + confirmed) / HALF_FADED, 100) ** 3
+    kept[:, -len(FADING_PENALTIES) :] *= (odds**2 / (1 + odds**2))[:, None]
     return kept
 
 

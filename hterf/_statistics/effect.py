@@ -14,8 +14,8 @@ from hterf._training.grow import Grown, Nursery, Plan
 LEAST_Z = 2.0
 STRONGER = 0.9  # the baseline goes first if its z is over this share of the trend's
 BOOSTING_ROUNDS = 3
-TREND_DOUBT = 0.3  # the prior deviation from 1 of the trend's held-out slope
-BLEND_DOUBT = 0.3  # the prior deviation from a half of the blend's weight
+TREND_DOUBT = 0.1  # the prior deviation from 1 of the trend's held-out slope
+FOREST_SHARE, BLEND_DOUBT = 0.35, 0.3  # the prior mean and deviation of the blend's weight
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +76,7 @@ def with_baseline(problem: Problem, fit: Fit, baseline: Step) -> Fit:
     return fit + problem.less(fit).step(baseline.direction - fit * overlap).beyond(LEAST_Z)
 
 
-def blend(problem: Problem, one: Fit, other: Fit) -> Fit:
-    step = problem.less(other).step(one - other)
-    share = min(max(step.slope_given_prior(0.5, BLEND_DOUBT), 0.05), 0.95)
-    return one * share + other * (1 - share)
+def blend(problem: Problem, forest: Fit, smooth: Fit) -> Fit:
+    step = problem.less(smooth).step(forest - smooth)
+    share = min(max(step.slope_given_prior(FOREST_SHARE, BLEND_DOUBT), 0.05), 0.95)
+    return forest * share + smooth * (1 - share)
