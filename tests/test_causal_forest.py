@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
 from sklearn.base import BaseEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
@@ -29,6 +30,20 @@ def test_without_heterogeneity_most_fits_are_constant_and_say_so():
         assert not (constant and model.feature_importances_.any())
         n_constant += constant
     assert n_constant > 6
+
+
+def test_a_constant_odds_ratio_is_found_and_a_constant_risk_difference_is_left():
+    found = {"odds": [], "difference": []}
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X, w = rng.normal(size=(2500, 3)), rng.random(2500) < 0.5
+        risk = expit(X[:, 0] - 2.5)
+        for name, treated in [("odds", expit(X[:, 0] - 2)), ("difference", risk + 0.05)]:
+            y = rng.random(2500) < np.where(w, treated, risk)
+            effect = CausalForest(30, random_state=0).fit(X, y, w).predict(X)
+            found[name].append(effect[X[:, 0] > 1].mean() - effect[X[:, 0] < -1].mean())
+    assert np.median(found["odds"]) == pytest.approx(0.09, abs=0.04)
+    assert np.median(np.abs(found["difference"])) < 1e-12
 
 
 def test_the_luckiest_of_many_columns_are_not_taken_for_signal():
