@@ -46,6 +46,18 @@ def test_a_constant_odds_ratio_is_found_and_a_constant_risk_difference_is_left()
     assert np.median(np.abs(found["difference"])) < 1e-12
 
 
+def test_the_outcome_model_leaves_nothing_that_follows_the_propensity():
+    rng = np.random.default_rng(0)
+    X = rng.random((2000, 6))
+    ridge = np.sin(np.pi * X[:, 0] * X[:, 1])
+    w = rng.random(2000) < ridge.clip(0.1, 0.9)
+    y = ridge + rng.normal(size=2000)
+    nuisance = CausalForest(20, random_state=0).fit(X, y, w)._nuisance()
+    for power in (1, 2, 3):
+        bend = np.polynomial.Legendre.basis(power)(2 * nuisance.propensity - 1)
+        assert abs(np.corrcoef(y - nuisance.outcome, bend)[0, 1]) < 0.005
+
+
 def test_the_luckiest_of_many_columns_are_not_taken_for_signal():
     rng = np.random.default_rng(0)
     X, w = rng.normal(size=(600, 400)), rng.random(600) < 0.5

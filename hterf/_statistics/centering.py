@@ -1,6 +1,6 @@
 """The outcome model m and the propensity e, which turn an effect into a least-squares problem."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -67,6 +67,9 @@ def center(
     if outcome_model is not None:
         mean = cross_fit(outcome_model, "outcome_model", sample, sample.y, nursery.next_seed())
         problem = _r_loss(sample, y - scale.standardise(mean), problem.factor)
+    elif sample.propensity is None and np.ptp(propensity) > 0:
+        missed = _curve_in_propensity(problem.less(pilot.effect), propensity, trends.folds)
+        problem = replace(problem, outcome=problem.outcome - missed)
     return Centering(scale, problem, propensity, baseline, trend, pilot)
 
 
@@ -91,6 +94,23 @@ def fit_baseline(
     baseline = boost(nursery, problem, trend.fit, plan, n_forests, LEAST_GAIN)
     residual = problem.less(baseline).outcome + factor * effect
     return baseline, trend, _r_loss(sample, residual, factor)
+
+
+def _curve_in_propensity(
+    problem: Problem, propensity: np.ndarray, folds: list[np.ndarray]
+) -> np.ndarray:
+    """A cross-fitted cubic in the propensity, through what the outcome's model has left.
+
+    The effect's bias is the product of the errors of m and e. Both are smoothed, so they tend to
+    err together where e is extreme.
+    """
+    powers = np.polynomial.legendre.legvander(2 * propensity - 1, 3)
+    terms = np.column_stack([powers, problem.outcome]) * np.sqrt(problem.weight)[:, None]
+    products = [terms[rows].T @ terms[rows] for rows in folds]
+    curve = np.empty(len(propensity))
+    for rows, others in zip(folds, np.sum(products, axis=0) - products):
+        curve[rows] = powers[rows] @ np.linalg.lstsq(others[:-1, :-1], others[:-1, -1], 1e-8)[0]
+    return curve
 
 
 def _r_loss(sample: Sample, residual: np.ndarray, factor: np.ndarray) -> Problem:
