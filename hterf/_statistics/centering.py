@@ -17,6 +17,7 @@ from hterf._training.targets import Scale
 
 ROUGH_FORESTS, FORESTS = 1, 4
 LEAST_GAIN = 0.02
+RIDGE_ROWS = 5  # imagined rows at 0, so that a few extreme propensities cannot bend the curve
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,12 +105,14 @@ def _curve_in_propensity(
     The effect's bias is the product of the errors of m and e. Both are smoothed, so they tend to
     err together where e is extreme.
     """
-    powers = np.polynomial.legendre.legvander(2 * propensity - 1, 3)
-    terms = np.column_stack([powers, problem.outcome]) * np.sqrt(problem.weight)[:, None]
+    weight, scaled = problem.weight, (propensity - propensity.min()) / np.ptp(propensity)
+    powers = np.polynomial.legendre.legvander(2 * scaled - 1, 3)
+    terms = np.column_stack([powers, problem.outcome]) * np.sqrt(weight)[:, None]
     products = [terms[rows].T @ terms[rows] for rows in folds]
+    ridge = RIDGE_ROWS * np.average(weight, weights=weight) * np.eye(5)
     curve = np.empty(len(propensity))
-    for rows, others in zip(folds, np.sum(products, axis=0) - products):
-        curve[rows] = powers[rows] @ np.linalg.lstsq(others[:-1, :-1], others[:-1, -1], 1e-8)[0]
+    for rows, others in zip(folds, np.sum(products, axis=0) + ridge - products):
+        curve[rows] = powers[rows] @ np.linalg.solve(others[:-1, :-1], others[:-1, -1])
     return curve
 
 
