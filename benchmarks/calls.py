@@ -6,6 +6,7 @@ On its own it times only the awkward shapes, or those named.
 """
 
 import argparse
+import gc
 import logging
 import tempfile
 import warnings
@@ -164,6 +165,7 @@ def time_each(labelled_calls, seconds):
     """Each call's best time, or its first where that does work which later calls reuse."""
     results = {}
     for label, call in labelled_calls.items():
+        gc.collect()  # or a collection of the peers' objects may fall on the clock
         first = timed(call)
         best = min(first, best_time(call, seconds)) if first < seconds else first
         results[label] = first if first > 3 * best + 0.01 else best

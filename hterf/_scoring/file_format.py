@@ -231,11 +231,11 @@ def _unless_infinite(number: float) -> float | None:
 
 
 def _fields(entry: Any, names: str) -> list[Any]:
-    require(
-        isinstance(entry, dict) and set(entry) == set(names.split()),
-        f"its header has {show(entry)} where the fields {names.replace(' ', ', ')} should be.",
-    )
-    return [entry[name] for name in names.split()]
+    fields = names.split()
+    if not (isinstance(entry, dict) and entry.keys() == set(fields)):
+        expected = ", ".join(fields)
+        raise ModelFileError(f"its header has {show(entry)} where the fields {expected} should be.")
+    return [entry[name] for name in fields]
 
 
 def _list(value: Any, name: str, longest: int = LARGEST_COUNT) -> list[Any]:
