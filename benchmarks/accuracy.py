@@ -104,10 +104,17 @@ def ablations():
         "Nothing": [],
         "All trends": [patch.object(trend, "bases_of", lambda *_: [])],
         "The effect's trend": [patch.object(effect, "trend_step", no_effect_trend)],
+        "Ties to the baseline": [patch.object(trend.Ties, "of", lambda *_: trend.NO_TIES)],
         "Products in trends": [patch.object(trend, "PRODUCT_Z", np.inf)],
         "The baseline's forests": [patch.multiple(centering, ROUGH_FORESTS=0, FORESTS=0)],
         "The baseline's multiple": [
             patch("hterf._estimators.causal_forest.fit_effect", no_baseline_multiple)
+        ],
+        "The curve in the propensity": [
+            patch.object(centering, "_curve_in_propensity", lambda *_: 0.0)
+        ],
+        "The constant odds ratio": [
+            patch.object(effect, "even_effect", lambda found, _: found.problem.best_constant())
         ],
         "Shrinkage of nodes": [patch.object(boosting, "shares_kept", unshrunken)],
         "Boosting of the effect": [patch.object(effect, "BOOSTING_ROUNDS", 0)],
@@ -135,7 +142,7 @@ def ablated_errors(name, seed):
 def ablation(arguments):
     cases = draws(arguments.replications)
     table = by_design(Parallel(-1)(delayed(ablated_errors)(*case) for case in cases))
-    ratios = table.div(table.pop("Nothing"), axis=0)
+    ratios = table.div(table.pop("Nothing"), axis=0).drop(FLAT)
     print_header(
         "Ablation",
         "Mean squared error without a step, over that with it.",
@@ -143,7 +150,7 @@ def ablation(arguments):
     )
     for step, ratio in ratios.items():
         ends = (f"{ratio[name]:.2f} (`{name}`)" for name in (ratio.idxmax(), ratio.idxmin()))
-        print_row(step, f"{geometric_mean(ratio.drop(FLAT)):.2f}", *ends)
+        print_row(step, f"{geometric_mean(ratio):.2f}", *ends)
 
 
 def covered(name, seed):

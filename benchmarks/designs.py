@@ -135,5 +135,6 @@ DESIGNS = {
     "low_noise": Design(3000, 8, normal, mixed, mixed, 4.0, baseline_size=8, confounding=0.5),
     "small": Design(300, 8, normal, additive, linear, 0.8),
     "confounded_flat": Design(2500, 12, correlated, mixed, flat, 0.0, 2.5, confounding=1.2),
+    "entangled": Design(2000, 10, normal, product, linear, 0.2, 1.0, confounding=2.0),
     "dense": Design(3000, 10, correlated, mixed, mixed, 0.8, treated=0.3, confounding=0.8),
 }

@@ -157,6 +157,22 @@ def defaults(settings):
         print_row(f"{len(data.y):,} x {n_columns}", duration(own), *cells)
 
 
+def columns(settings):
+    """The default fit as the columns grow."""
+    n_rows = settings.rows(5_000)
+    print_header(
+        "Many columns",
+        f"A default `CausalForest` on {n_rows:,} rows and {settings.threads} threads.",
+        *["Columns", "Fit", "Mean squared error"],
+    )
+    for n_columns in (10, 100, 1_000):
+        library = Hterf(shapes.plain(n_rows, n_columns), settings.threads)
+        elapsed = best_time(library.fit_default, 4 * settings.effort)
+        fresh = hterf.datasets.make_steps(2_000, n_columns, random_state=1)
+        error = np.mean((library.model.predict(fresh.X) - fresh.effect) ** 2)
+        print_row(f"{n_columns:,}", duration(elapsed), f"{error:.2g}")
+
+
 def scoring(settings):
     """Batch and one-row scoring on forests of the same size, and a cold start."""
     trees, data = 100, shapes.plain(settings.rows(10_000), 10)
@@ -242,6 +258,7 @@ SECTIONS = {
     "threads": threads,
     "shapes": other_shapes,
     "defaults": defaults,
+    "columns": columns,
     "scoring": scoring,
     "frames": frames,
     "calls": calls,
