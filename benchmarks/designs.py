@@ -1,6 +1,7 @@
 """Simulation designs of our own, for improving CausalForest away from the published ones.
 
-Each draw picks its columns and coefficients anew, so no step can be fitted to one function.
+But for `SetupA`, each draw picks its columns and coefficients anew, so no step can be fitted to
+one function.
 """
 
 import zlib
@@ -119,7 +120,20 @@ class Design:
         return X[: self.n], w[: self.n], y[: self.n], X[self.n :], effect[self.n :]
 
 
-DESIGNS = {
+class SetupA:
+    """From Nie and Wager (2021): one ridge drives both the treatment and the outcome."""
+
+    def draw(self, name: str, seed: int) -> tuple[np.ndarray, ...]:
+        rng, n = np.random.default_rng([zlib.crc32(name.encode()), seed]), 2000
+        X = rng.random((n + N_TEST, 6))
+        ridge, effect = np.sin(np.pi * X[:, 0] * X[:, 1]), X[:, :2].mean(axis=1)
+        w = (rng.random(len(X)) < ridge.clip(0.1, 0.9)).astype(int)
+        baseline = ridge + 2 * (X[:, 2] - 0.5) ** 2 + X[:, 3] + X[:, 4] / 2
+        y = baseline + (w - 0.5) * effect + rng.normal(size=len(X))
+        return X[:n], w[:n], y[:n], X[n:], effect[n:]
+
+
+DESIGNS: dict[str, Design | SetupA] = {
     "wide": Design(1500, 100, normal, mixed, additive, 0.7),
     "wide_boxes": Design(3000, 60, correlated, linear, boxes, 0.7, confounding=0.5),
     "skewed": Design(3000, 10, skewed, mixed, additive, 0.6, confounding=0.7),
@@ -131,10 +145,11 @@ DESIGNS = {
     "boxes": Design(2500, 8, normal, boxes, boxes, 1.0, confounding=0.8),
     "proportional": Design(2000, 12, correlated, index, None, 0.6, baseline_size=3),
     "binary": Design(8000, 10, correlated, mixed, additive, 0.3, 1.0, noise="binary"),
+    "odds": Design(6000, 10, correlated, mixed, flat, 0.0, 1.0, noise="binary"),
     "heavy_noise": Design(3000, 10, normal, mixed, additive, 0.5, noise="heavy"),
     "low_noise": Design(3000, 8, normal, mixed, mixed, 4.0, baseline_size=8, confounding=0.5),
     "small": Design(300, 8, normal, additive, linear, 0.8),
     "confounded_flat": Design(2500, 12, correlated, mixed, flat, 0.0, 2.5, confounding=1.2),
-    "entangled": Design(2000, 10, normal, product, linear, 0.2, 1.0, confounding=2.0),
+    "entangled": SetupA(),
     "dense": Design(3000, 10, correlated, mixed, mixed, 0.8, treated=0.3, confounding=0.8),
 }

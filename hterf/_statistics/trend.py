@@ -28,7 +28,6 @@ LEAST_CHUNK = 4096  # rows
 MOST_TASKS = 16  # fixed, so that the order of sums does not depend on the threads
 ROUNDS, FOLD_ROUNDS = 6, 1  # a fold starts from the prior that all the rows gave
 PRODUCT_Z = 2.0
-LARGER_MULTIPLES = (-8, -2, 2, 8)  # for a curve of the effect that echoes one of the baseline
 PROBABLE = 0.8  # the posterior chance of a curve at which a column counts as used
 
 Terms = TypeVar("Terms", Additive, Products)
@@ -78,7 +77,7 @@ class TrendFitter:
             # With a share s treated, a curve of the effect is s times as large in the baseline
             # if the controls are flat in that column, and s - 1 times if the treated are.
             share = np.average(np.asarray(problem.treated), weights=problem.weight)
-            multiples = np.array([share, share - 1, *LARGER_MULTIPLES])
+            multiples = np.array([share, share - 1])
             ties = [Ties.of(terms.joined(reading), multiples) for reading in baseline.readings]
         favour = [basis.column in favoured for basis in terms.bases]
         return self._solve(terms, problem, favour, len(self.bases) - len(terms.bases), ties)
