@@ -15,13 +15,21 @@
 #define X86_VECTORS
 #endif
 
+/* Code with and without AVX passes four doubles in different places, so no call may carry them.
+ * GCC's `flatten` (see WHOLE) removes every call. Clang's goes only one level deep.
+ */
+#if defined(X86_VECTORS) && defined(__clang__)
+#undef CYTHON_INLINE
+#define CYTHON_INLINE inline __attribute__((always_inline, unused))
+#endif
+
 /* Four doubles: one register with AVX, and otherwise two. */
 #ifdef X86_VECTORS
 typedef double Lanes __attribute__((vector_size(32)));
 #define lanes_add(x, y) ((x) + (y))
 #define lanes_subtract(x, y) ((x) - (y))
 #define LANEWISE(name, beats)                                               \
-    static inline Lanes name(Lanes x, Lanes y) {                            \
+    static CYTHON_INLINE Lanes name(Lanes x, Lanes y) {                     \
         Lanes result;                                                       \
         for (int i = 0; i < 4; i++) result[i] = x[i] beats y[i] ? x[i] : y[i]; \
         return result;                                                      \
@@ -47,7 +55,7 @@ typedef struct { Pair low, high; } Lanes;
 #define pair_max(x, y) {fmax(x.first, y.first), fmax(x.second, y.second)}
 #endif
 #define LANEWISE(name, on_pairs)                                            \
-    static inline Lanes name(Lanes x, Lanes y) {                            \
+    static CYTHON_INLINE Lanes name(Lanes x, Lanes y) {                     \
         return (Lanes){on_pairs(x.low, y.low), on_pairs(x.high, y.high)};   \
     }
 LANEWISE(lanes_add, ON_PAIRS(add))
@@ -64,29 +72,31 @@ LANEWISE(lanes_max, ON_PAIRS(max))
 #define KEEP_LOOP
 #endif
 
-static inline Lanes lanes_load(const void *source) {
+static CYTHON_INLINE Lanes lanes_load(const void *source) {
     Lanes lanes;
     memcpy(&lanes, source, sizeof lanes);
     return lanes;
 }
 
-static inline void lanes_store(void *target, Lanes lanes) { memcpy(target, &lanes, sizeof lanes); }
+static CYTHON_INLINE void lanes_store(void *target, Lanes lanes) {
+    memcpy(target, &lanes, sizeof lanes);
+}
 
 /* Doubles that are not negative order as their bits do, and integer maxima vectorise. */
-static inline int64_t bits_of(double value) {
+static CYTHON_INLINE int64_t bits_of(double value) {
     int64_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
 /* Add a value to those of eight sums whose mask is all ones. Unrolled, the loop is not vectorised. */
-#define ADD_MASKED(name, Type)                                               \
-    static inline void name(Type *sums, Type value, const int64_t *masks) {  \
-        KEEP_LOOP for (int k = 0; k < 8; k++) {                              \
-            union { Type value; int64_t bits; } term = {value};              \
-            term.bits &= masks[k];                                           \
-            sums[k] += term.value;                                           \
-        }                                                                    \
+#define ADD_MASKED(name, Type)                                                     \
+    static CYTHON_INLINE void name(Type *sums, Type value, const int64_t *masks) { \
+        KEEP_LOOP for (int k = 0; k < 8; k++) {                                    \
+            union { Type value; int64_t bits; } term = {value};                    \
+            term.bits &= masks[k];                                                 \
+            sums[k] += term.value;                                                 \
+        }                                                                          \
     }
 ADD_MASKED(add_masked_double, double)
 ADD_MASKED(add_masked_integer, int64_t)
