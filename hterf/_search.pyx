@@ -44,7 +44,8 @@ cdef class Searcher:
         self.two_arms, self.gradient = target.treated is not None, target.dose is not None
         self.treated = target.treated.view(np.uint8) if self.two_arms else None
         self.max_features = limits.max_features
-        self.min_leaf, self.min_share = limits.min_leaf, limits.min_share
+        self.min_leaf = min(limits.min_leaf, self.order.shape[1] // 2 + 1)  # twice it fits a tally
+        self.min_share = limits.min_share
         self.cancelled = cancelled
         self.layout.cancelled = &self.cancelled[0]
 

@@ -10,6 +10,7 @@ cut, and a second loop, which the compiler vectorises, scores the queue. In a la
 of cuts are first bounded, and those that cannot beat the best so far are never queued.
 """
 
+from libc.math cimport fabs
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memset
 
@@ -128,7 +129,8 @@ cdef void score_undispatched "hterf_score"(void* job) noexcept nogil:
         top = score_cuts(<Difference*>NULL, search, count)
     else:
         top = score_cuts(<Precision*>NULL, search, count)
-    if top > bits_of(search.best.gain * TIE_MARGIN + search.handicap):
+    # Tiny weights can make the handicap NaN, whose bits beat any gain's once its sign is off.
+    if top > bits_of(fabs((search.best.gain + search.handicap) * TIE_MARGIN)):
         for i in range(count):
             first = min(first, i if bits_of(gains[i] * TIE_MARGIN) >= top else count)
         place = search.queued_places[first]

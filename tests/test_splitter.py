@@ -8,6 +8,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from tree_reference import descend, goes_right, grow, trial
 
@@ -208,6 +209,38 @@ def test_rounding_makes_no_cut(rule):
     target = difference_target(y, sample.weight, sample.treated, Criterion[rule.upper()])
     grown, _ = grow(sample, target, Plan(5, Subsampling(0.8, None), Limits(1)))
     assert not grown.forest.jump.any()
+
+
+@pytest.mark.parametrize(("min_leaf", "splits"), [(50, True), (51, False), (2**30 + 1, False)])
+def test_a_leaf_may_hold_half_of_the_rows_and_no_more(min_leaf, splits):
+    x = np.arange(100.0)
+    sample = regression_sample(x[:, None], x**2)
+    grown, _ = grow(sample, target_of("variance", sample), Plan(1, ALL_ROWS, Limits(min_leaf)))
+    assert grown.forest.jump.any() == splits
+
+
+def categories(n, n_levels, rng):
+    return pd.DataFrame({name: pd.Categorical(rng.integers(n_levels, size=n)) for name in "abcd"})
+
+
+def test_a_category_that_only_ties_with_its_handicap_makes_no_cut():
+    # Four levels have a handicap of 4 chance gains, which a binary outcome often meets exactly.
+    rng = np.random.default_rng(0)
+    sample = regression_sample(categories(2000, 4, rng), 0.1 + 0.7 * rng.integers(2, size=2000))
+    plan = Plan(2000, Subsampling(0.006, None), Limits(1))
+    grown, _ = grow(sample, mean_target(sample.y, sample.weight), plan)
+    assert grown.z_squared[grown.forest.jump > 0].min() > 1e-10
+
+
+def test_weights_whose_squares_underflow_make_no_illegal_cut():
+    rng = np.random.default_rng(0)
+    X = categories(600, 4, rng).assign(constant=1.0, x=rng.random(600))
+    sample = regression_sample(X, rng.normal(size=600))
+    weight = np.where(np.arange(600) < 2, 1, 1e-200)
+    plan = Plan(50, Subsampling(0.5, None), Limits(5))
+    grown, _ = grow(sample, mean_target(sample.y, weight), plan)
+    assert grown.forest.cover.min() >= 5
+    assert np.isfinite(grown.z_squared).all()
 
 
 DIGEST = """
