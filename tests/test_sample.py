@@ -416,3 +416,12 @@ def test_masks_and_scores_line_up_with_the_users_rows():
         sample.rows.mask(X["a"].sort_values() > 0, "subset")
     with pytest.raises(ValueError, match="subset must be True or False"):
         Rows(3).mask([0, 1, 2], "subset")
+
+
+@pytest.mark.parametrize(("arm", "label"), [(0, "control"), (1, "treated")])
+def test_weights_that_all_but_remove_an_arm_are_refused(arm, label):
+    X, y = np.random.default_rng(0).normal(size=(2, 40))
+    treatment = np.arange(40) % 2
+    causal_sample(X[:, None], y, treatment, sample_weight=np.where(treatment == arm, 1e-5, 1))
+    with pytest.raises(ValueError, match=f"leaves the {label} arm 1e-08 of the total weight"):
+        causal_sample(X[:, None], y, treatment, sample_weight=np.where(treatment == arm, 1e-8, 1))

@@ -10,6 +10,7 @@ from hterf._scoring.schema import MAX_COLUMNS, MAX_ROWS
 from hterf._scoring.values import kind_of, show
 from hterf._training.vectors import Rows
 
+MIN_ARM_WEIGHT = 1e-6  # as a share of the total
 MIN_ROWS_PER_ARM = 5
 MIN_CLUSTERS = 10
 MIN_CLUSTERS_PER_ARM = 4
@@ -95,6 +96,18 @@ def check_propensity_arm(
             "propensity looks like the probability of being a control: 1 - propensity fits the "
             "treatment far better. Pass the probability of being treated, or check control=."
         )
+
+
+def check_arm_weights(treated: np.ndarray, weight: np.ndarray) -> None:
+    """Refuse weights that all but remove an arm: no propensity is fitted so near 0 or 1."""
+    for arm, members in ("control", ~treated), ("treated", treated):
+        share = np.average(members, weights=weight)
+        if share < min(MIN_ARM_WEIGHT, members.mean() / 2):
+            raise ValueError(
+                f"sample_weight leaves the {arm} arm {share:.2g} of the total weight, where at "
+                f"least {MIN_ARM_WEIGHT:g} is needed. Rescale that arm's weights, or cap the "
+                "largest in the other."
+            )
 
 
 def check_cluster_count(cluster: np.ndarray) -> None:

@@ -107,6 +107,7 @@ def causal_sample(
     treated, treatments = read_treatment(rows, treatment, control, treatments)
     cluster = _read_clusters(rows, groups)
     checks.check_arms(treated, cluster, treatments)
+    checks.check_arm_weights(treated, weight)
     probability = None
     if propensity is not None:
         probability = checks.read_propensity(rows, propensity)
