@@ -371,6 +371,17 @@ def test_the_outcome_is_found_in_any_spelling():
             causal_sample(X.assign(v=copy), y, W)
 
 
+@pytest.mark.parametrize("copy", [Y <= 1, 1 + (Y > 1), np.where(Y > 1, 1, np.nan)])
+def test_a_two_valued_outcome_is_found_under_other_numbers(copy):
+    with pytest.raises(ValueError, match="'v' of X is the outcome"):
+        causal_sample(X.assign(v=copy), Y > 1, W)
+
+
+def test_a_flag_may_coincide_with_a_single_event():
+    event = np.arange(N) == 7
+    assert causal_sample(X.assign(v=~event), event, W).X.shape == (N, 3)
+
+
 @pytest.mark.parametrize(
     "column",
     [

@@ -8,7 +8,7 @@ import numpy as np
 from hterf._scoring.schema import Schema
 
 _SCREENED_ROWS = 32
-_FALSE_ALARM = 1e-4  # the chance, over all columns, of refusing a treatment that went by lot
+_FALSE_ALARM = 1e-4  # the chance, over all columns, of refusing a coincidence
 
 
 def check_leaks(
@@ -20,9 +20,9 @@ def check_leaks(
             "the treated rows and another in the controls, so the arms have no overlap. "
             "Drop it from X."
         )
-    for position in _outcome_copies(schema, X, y):
+    for position in _outcome_copies(schema, X, y, cluster):
         raise ValueError(
-            f"Column {schema.names[position]!r} of X is the outcome: it matches y in every "
+            f"Column {schema.names[position]!r} of X is the outcome: it gives away y in every "
             "row. Drop it from X, with anything else measured after the treatment."
         )
     for position, n_kinds in _separators(X, schema.n_levels, treated):
@@ -62,12 +62,12 @@ def _apart(one: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 
 def _chance_of_separation(
-    n_kinds: list[int], treated: np.ndarray, cluster: np.ndarray | None
+    n_kinds: list[int], flag: np.ndarray, cluster: np.ndarray | None
 ) -> float:
-    """That, by lot, every row or cluster after the first of its kind joins the same arm."""
+    """That, by lot, every row or cluster after the first of its kind has the same `flag`."""
     sizes = [
-        int(np.count_nonzero(arm if cluster is None else np.bincount(cluster[arm])))
-        for arm in (treated, ~treated)
+        int(np.count_nonzero(side if cluster is None else np.bincount(cluster[side])))
+        for side in (flag, ~flag)
     ]
     return math.prod(
         (size / sum(sizes)) ** max(size - kinds, 0) for size, kinds in zip(sizes, n_kinds)
@@ -85,8 +85,10 @@ def _relabellings(X: np.ndarray, flag: np.ndarray) -> Iterator[int]:
             yield int(position)
 
 
-def _outcome_copies(schema: Schema, X: np.ndarray, y: np.ndarray) -> Iterator[int]:
-    """The columns equal to y, also after rounding to float32 or naming its two values."""
+def _outcome_copies(
+    schema: Schema, X: np.ndarray, y: np.ndarray, cluster: np.ndarray | None
+) -> Iterator[int]:
+    """The columns equal to y, also after rounding to float32 or recoding its two values."""
     low, high = y.argmin(), y.argmax()
     if y[low] == y[high]:
         return
@@ -97,7 +99,12 @@ def _outcome_copies(schema: Schema, X: np.ndarray, y: np.ndarray) -> Iterator[in
             if column[low] != column[high] and _rounds_to(column, y).all():
                 yield int(position)
     if ((y == y[low]) | (y == y[high])).all():
-        yield from (j for j in _relabellings(X, y == y[high]) if schema.columns[j].levels)
+        is_high = y == y[high]
+        for copy in _relabellings(X, is_high):
+            # With a rare event or few rows, a numeric flag can coincide with y.
+            chance = _chance_of_separation([1, 1], is_high, cluster) * X.shape[1]
+            if schema.columns[copy].levels or chance < _FALSE_ALARM:
+                yield copy
 
 
 def _rounds_to(x: np.ndarray, y: np.ndarray) -> np.ndarray:
