@@ -413,6 +413,13 @@ def test_arms_that_meet_or_are_apart_by_chance_are_no_leak():
         causal_sample(frame[["school"]], Y, W)
 
 
+def test_clusters_numbered_arm_by_arm_get_advice_that_applies():
+    school = np.arange(N) % 40 + 100 * W
+    with pytest.raises(ValueError, match=r"'school' decides.*an id") as refusal:
+        causal_sample(X.assign(school=school), Y, W, groups=school)
+    assert "groups=" not in str(refusal.value)
+
+
 def test_near_copies_and_constants_are_no_leak():
     differs = np.arange(N) == 201
     frame = X.assign(before=Y + differs, offered=W - differs, constant=1.0)

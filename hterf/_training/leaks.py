@@ -27,11 +27,12 @@ def check_leaks(
         )
     for position, n_kinds in _separators(X, schema.n_levels, treated):
         if _chance_of_separation(n_kinds, treated, cluster) * X.shape[1] < _FALSE_ALARM:
+            clusters = " If treatment went by cluster, pass groups=." if cluster is None else ""
             raise ValueError(
                 f"There is no overlap: column {schema.names[position]!r} decides the treatment, so "
-                "no treated row has a comparable control. If it records the treatment or follows "
-                "from it, drop it. If treatment went by cluster, pass groups=. Otherwise these "
-                "data cannot show the effect."
+                "no treated row has a comparable control. If it is an id, records the treatment "
+                f"or follows from it, drop it.{clusters} Otherwise these data cannot show the "
+                "effect."
             )
 
 
