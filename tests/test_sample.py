@@ -420,6 +420,25 @@ def test_clusters_numbered_arm_by_arm_get_advice_that_applies():
     assert "groups=" not in str(refusal.value)
 
 
+TOOK = W ^ (np.arange(N) % 99 == 0)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [TOOK, 1 - TOOK, np.where(TOOK, "yes", "no"), TOOK * Y, np.where(TOOK, Y, np.nan)],
+)
+def test_a_near_copy_of_the_treatment_contradicts_a_given_propensity(column):
+    with pytest.raises(ValueError, match=r"'v' of X is nearly the treatment.*98\.8%.*50\.0%"):
+        causal_sample(X.assign(v=column), Y + 1, W, propensity=0.5)
+
+
+def test_a_near_copy_that_the_propensity_or_chance_explains_is_no_leak():
+    frame = X.assign(v=TOOK)
+    causal_sample(frame, Y, W, propensity=np.where(TOOK, 0.99, 0.01))
+    causal_sample(frame, Y, W, propensity=0.5, groups=np.arange(N) % 10)
+    causal_sample(frame, Y, W, propensity=0.5, sample_weight=np.where(TOOK == W, 1, 79))
+
+
 def test_near_copies_and_constants_are_no_leak():
     differs = np.arange(N) == 201
     frame = X.assign(before=Y + differs, offered=W - differs, constant=1.0)

@@ -4,11 +4,13 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.special import rel_entr
 
 from hterf._scoring.schema import Schema
 
 _SCREENED_ROWS = 32
 _FALSE_ALARM = 1e-4  # the chance, over all columns, of refusing a coincidence
+_NEAR = 0.1  # a near copy's squared error in the treatment, as a share of the propensity's
 
 
 def check_leaks(
@@ -34,6 +36,46 @@ def check_leaks(
                 f"or follows from it, drop it.{clusters} Otherwise these data cannot show the "
                 "effect."
             )
+
+
+def check_near_copies(
+    schema: Schema,
+    X: np.ndarray,
+    treated: np.ndarray,
+    weight: np.ndarray,
+    cluster: np.ndarray | None,
+    propensity: np.ndarray,
+) -> None:
+    """Refuse a column that tells the arms apart far better than the given propensity allows.
+
+    No propensity is then fitted, so nothing later would notice it.
+    """
+    totals = weight if cluster is None else np.bincount(cluster, weight)
+    n_units = totals.sum() ** 2 / (totals @ totals)
+    unexplained = np.average((treated - propensity) ** 2, weights=weight)
+    for position, guess in _guesses(X, treated):
+        wrong = np.average(guess != treated, weights=weight)
+        expected = np.average(np.where(guess, 1 - propensity, propensity), weights=weight)
+        # Chernoff's bound on the chance of so few wrong guesses, were the propensity right.
+        divergence = rel_entr(wrong, expected) + rel_entr(1 - wrong, 1 - expected)
+        chance = math.exp(-n_units * divergence) * X.shape[1]
+        if wrong < _NEAR * unexplained and chance < _FALSE_ALARM:
+            raise ValueError(
+                f"Column {schema.names[position]!r} of X is nearly the treatment: it gives away "
+                f"the arm of {1 - wrong:.1%} of the rows, where propensity allows "
+                f"{1 - expected:.1%}. If it records the treatment or follows from it, drop it. If "
+                "treatment went by cluster, pass groups=. Otherwise propensity is wrong."
+            )
+
+
+def _guesses(X: np.ndarray, treated: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """The columns with a value that is usual in one arm only, and the rows they call treated."""
+    for arm in (True, False):
+        own, other = (X[_spread(np.flatnonzero(treated == side))] for side in (arm, not arm))
+        usual = np.sort(own, axis=0)[len(own) // 2]  # a value that most rows have is their median
+        gap = _same(own, usual).mean(axis=0) - _same(other, usual).mean(axis=0)
+        for position in np.flatnonzero(gap > 0.5):
+            yield int(position), _same(X[:, position], usual[position]) == arm
 
 
 def _separators(

@@ -11,7 +11,7 @@ from hterf._scoring.schema import Schema
 from hterf._scoring.table import Table, is_plain, read_table
 from hterf._training import checks
 from hterf._training.columns import check_names, infer_column
-from hterf._training.leaks import check_leaks
+from hterf._training.leaks import check_leaks, check_near_copies
 from hterf._training.treatment import read_treatment
 from hterf._training.vectors import Rows, renumber
 
@@ -116,6 +116,8 @@ def causal_sample(
     schema, features, dropped = _read_features(X, table, rows, schema)
     if fitting:
         check_leaks(schema, features, outcome, treated, cluster)
+    if fitting and probability is not None:
+        check_near_copies(schema, features, treated, weight, cluster, probability)
     return Sample(
         schema=schema,
         X=features,
