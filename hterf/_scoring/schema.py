@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hterf._scoring.column import Column
-from hterf._scoring.table import Table, is_plain, read_table
+from hterf._scoring.table import InputTable, is_plain, read_table
 from hterf._scoring.values import Values, show, show_all
 
 MAX_LEVELS = 65_000
@@ -89,7 +89,7 @@ class Schema:
             ]
         return np.array(row, dtype=np.float64, ndmin=2)
 
-    def locate(self, table: Table) -> np.ndarray:
+    def locate(self, table: InputTable) -> np.ndarray:
         """(p,): where each feature stands in the table. By name if both sides have names."""
         width, names = len(self.columns), table.names
         if names is not None and self.named:

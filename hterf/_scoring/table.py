@@ -12,7 +12,7 @@ from hterf._scoring.frames import from_arrow, from_pandas, from_polars
 from hterf._scoring.values import Unreadable, Values, from_numpy, from_objects
 
 
-class Table(NamedTuple):
+class InputTable(NamedTuple):
     """Rows and columns in any container.
 
     Attributes
@@ -47,7 +47,7 @@ def is_from(library: str, value: Any, *classes: str) -> bool:
     return any(isinstance(value, getattr(module, name, ())) for name in classes)
 
 
-def read_table(X: Any) -> Table:
+def read_table(X: Any) -> InputTable:
     """Wrap X, which has one row per unit."""
     if isinstance(X, np.ndarray):
         return _array_table(X)
@@ -56,7 +56,7 @@ def read_table(X: Any) -> Table:
     if is_from("pandas", X, "DataFrame"):
         return _pandas_table(X)
     if is_from("polars", X, "DataFrame"):
-        return Table(X.height, X.width, X.columns, lambda j: from_polars(X.to_series(j)))
+        return InputTable(X.height, X.width, X.columns, lambda j: from_polars(X.to_series(j)))
     if is_from("pyarrow", X, "Table", "RecordBatch"):
         return _arrow_table(X)
     if is_from("scipy.sparse", X, "sparray", "spmatrix"):
@@ -83,7 +83,7 @@ def read_table(X: Any) -> Table:
     return _array_table(array)
 
 
-def _pandas_table(frame: Any) -> Table:
+def _pandas_table(frame: Any) -> InputTable:
     plain = np.array(
         [isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in frame.dtypes.tolist()],
         dtype=bool,
@@ -97,14 +97,14 @@ def _pandas_table(frame: Any) -> Table:
     def read_plain(positions: np.ndarray) -> np.ndarray:
         return frame.take(positions, axis=1).to_numpy(np.float64)
 
-    return Table(len(frame), len(labels), list(map(str, labels)), read, plain, read_plain)
+    return InputTable(len(frame), len(labels), list(map(str, labels)), read, plain, read_plain)
 
 
-def _arrow_table(table: Any) -> Table:
+def _arrow_table(table: Any) -> InputTable:
     # pyarrow stores the index of a filtered pandas frame as a column, which is no feature.
     names = table.schema.names
     kept = [j for j, name in enumerate(names) if not name.startswith("__index_level_")]
-    return Table(
+    return InputTable(
         len(table), len(kept), [names[j] for j in kept], lambda j: from_arrow(table.column(kept[j]))
     )
 
@@ -123,7 +123,7 @@ def _stack_rows(rows: list[Any] | tuple[Any, ...]) -> np.ndarray:
     return array if array.dtype.kind in "fiubcO" else np.array(rows, dtype=object)
 
 
-def _array_table(array: np.ndarray) -> Table:
+def _array_table(array: np.ndarray) -> InputTable:
     if not isinstance(array, np.ma.MaskedArray):
         array = np.asarray(array)
     fields = array.dtype.names
@@ -131,14 +131,16 @@ def _array_table(array: np.ndarray) -> Table:
         for field in fields:
             if array.dtype[field].shape:
                 raise TypeError(f"Column {field!r} holds arrays. Give each element its own column.")
-        return Table(len(array), len(fields), list(fields), lambda j: from_numpy(array[fields[j]]))
+        return InputTable(
+            len(array), len(fields), list(fields), lambda j: from_numpy(array[fields[j]])
+        )
     if array.ndim != 2:
         raise ValueError(
             f"X must have 2 dimensions, rows and columns, but has shape {array.shape}. Reshape "
             "your data with X.reshape(-1, 1) if it is one column or X.reshape(1, -1) if one row."
         )
     n_rows, n_columns = array.shape
-    table = Table(n_rows, n_columns, None, lambda j: from_numpy(array[:, j]))
+    table = InputTable(n_rows, n_columns, None, lambda j: from_numpy(array[:, j]))
     if is_plain(array):
         plain = np.broadcast_to(True, n_columns)
         return table._replace(plain=plain, read_plain=lambda positions: array[:, positions])

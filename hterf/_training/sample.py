@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hterf._scoring.schema import Schema
-from hterf._scoring.table import Table, is_plain, read_table
+from hterf._scoring.table import InputTable, is_plain, read_table
 from hterf._training import checks
 from hterf._training.columns import check_names, infer_column
 from hterf._training.leaks import check_leaks, check_near_copies
@@ -154,7 +154,9 @@ def regression_sample(X: Any, y: Any, *, sample_weight: Any = None, groups: Any 
     )
 
 
-def _read_rows(X: Any, y: Any, sample_weight: Any, **others: Any) -> tuple[Table, Rows, np.ndarray]:
+def _read_rows(
+    X: Any, y: Any, sample_weight: Any, **others: Any
+) -> tuple[InputTable, Rows, np.ndarray]:
     """X unread, the rows of positive weight, and their weights."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
@@ -177,7 +179,7 @@ def _read_clusters(rows: Rows, groups: Any) -> np.ndarray | None:
 
 
 def _read_features(
-    X: Any, table: Table, rows: Rows, schema: Schema | None
+    X: Any, table: InputTable, rows: Rows, schema: Schema | None
 ) -> tuple[Schema, np.ndarray, np.ndarray]:
     """The schema, which the kept rows alone decide; their features; and the other rows'."""
     if schema is None:
