@@ -11,14 +11,11 @@ from hterf._estimators.forest import IntervalForest, limits_of_inference
 from hterf._estimators.parameters import plan_of
 from hterf._scoring import model
 from hterf._scoring.forest import Cells
-from hterf._splitter import Criterion
-from hterf._statistics.baselines import one_arm_baseline
+from hterf._statistics.difference import fit_difference
 from hterf._statistics.jackknife import infinitesimal_jackknife, trees_needed
 from hterf._statistics.neighbours import forest_weights
-from hterf._statistics.propensity import check_overlap
 from hterf._training.grow import Grown, Nursery
 from hterf._training.sampling import Subsampling
-from hterf._training.targets import Scale, difference_target
 
 
 class HTERF(CausalEstimator, IntervalForest):
@@ -109,15 +106,7 @@ class HTERF(CausalEstimator, IntervalForest):
             raise ValueError(
                 f'centering must be "forest", None or a regressor, not {self.centering!r}.'
             )
-        centered = sample.y
-        if self.centering is not None:
-            check_overlap(nursery)
-            centered = sample.y - one_arm_baseline(nursery, self.centering, plan.n_trees)
-        scale = Scale.of(sample.y, sample.weight).unit
-        outcome = (centered - centered[0]) / (scale or np.inf)
-        target = difference_target(outcome, sample.weight, sample.treated, Criterion.DIFFERENCE)
-        grown = nursery.grow(target, plan)
-        grown = grown.with_values(grown.forest.value[:, 0] * scale)
+        grown, centered = fit_difference(nursery, self.centering, plan)
         centered_y = np.zeros(len(sample.kept))
         centered_y[sample.kept] = centered
         effect = model.Ensemble(forest=grown.averaged())
