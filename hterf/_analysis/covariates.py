@@ -24,7 +24,7 @@ def find_column(schema: Schema, column: Any, argument: str) -> int:
     if isinstance(column, str | Integral):
         if str(column) in names:
             return names.index(str(column))
-        if not isinstance(column, str) and 0 <= int(column) < len(names):
+        if not isinstance(column, str | bool) and 0 <= int(column) < len(names):
             return int(column)
     raise ValueError(
         f"{argument} must give a column of X by name or position, but has {show(column)}. "
