@@ -446,6 +446,11 @@ def test_near_copies_and_constants_are_no_leak():
     assert causal_sample(frame, np.ones(N), W).binary_outcome
 
 
+def test_zero_weights_are_named_when_they_remove_an_arm():
+    with pytest.raises(ValueError, match="has 1 where sample_weight is positive"):
+        causal_sample(X, Y, W, sample_weight=W)
+
+
 def test_masks_and_scores_line_up_with_the_users_rows():
     sample = causal_sample(X, Y, W, sample_weight=np.arange(N) >= 10)
     assert_array_equal(sample.rows.mask(X["a"] > 0, "subset"), X["a"][10:] > 0)

@@ -45,9 +45,10 @@ def read_treatment(
         )
     if len(labels) != 2:
         advice = "Both arms are needed." if len(labels) < 2 else "Keep the rows of two arms."
+        counted = "" if rows.kept is None else " where sample_weight is positive"
         raise ValueError(
-            f"{name} must have exactly two labels, but has {len(labels):,}: {_tally(values)}. "
-            f"{advice}"
+            f"{name} must have exactly two labels, but has {len(labels):,}{counted}: "
+            f"{_tally(values)}. {advice}"
         )
 
     if known is None:
