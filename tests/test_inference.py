@@ -126,6 +126,15 @@ def test_a_term_of_one_row_is_named(frame, forest):
         forest.linear_projection("gappy", subset=missing.cumsum().le(1) | ~missing)
 
 
+@pytest.mark.parametrize("unit", [1e-170, 1e170])
+def test_a_slope_whose_variance_no_float_holds_is_refused(unit):
+    X, y, treated = trial(200)
+    with pytest.raises(ValueError, match="Column 'x0' spans"):
+        fit(X * unit, y, treated).linear_projection(0)
+    with pytest.raises(ValueError, match="scores spans"):
+        hterf.evaluate_scores(X[:, 0] * unit, X, y, treated)
+
+
 def test_summary_shows_names_as_typed(forest):
     summary = forest.summary()
     assert "<script>" in str(summary)

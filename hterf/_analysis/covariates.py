@@ -13,6 +13,7 @@ from hterf._scoring.values import show, show_all
 from hterf._statistics.estimates import Codes, Floats, triangle_of
 from hterf._training.columns import infer_column
 from hterf._training.sample import Sample
+from hterf._training.targets import check_span
 
 MAX_NUMERIC_LEVELS = 50
 SECONDS_PER_DAY = 86_400
@@ -98,6 +99,8 @@ def _terms(column: Column, values: Floats) -> list[tuple[str, Any]]:
         return [(f"{name} = {decode(column, code)}", values == code) for code in others] + indicator
     if np.isinf(values).any():
         raise ValueError(f"Column {name!r} holds infinity. Leave it out of columns.")
+    if not missing.all():
+        check_span(values[~missing], f"Column {name!r}")
     if column.kind != "number":
         name, values = f"{name} (per day)", values / SECONDS_PER_DAY
     # Filled with the mean, the indicator compares missing values with a typical one.

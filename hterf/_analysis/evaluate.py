@@ -20,6 +20,7 @@ from hterf._statistics.estimates import Codes, Estimate, Floats, estimating
 from hterf._training.checks import check_arms
 from hterf._training.sample import Sample, causal_sample
 from hterf._training.sampling import assign_folds
+from hterf._training.targets import check_span
 
 # The rows are cut into six folds. Two only train; each later one is scored by a model of those
 # before it. Plain cross-fitting would let two folds each vouch for the other's noise, which up to
@@ -289,5 +290,6 @@ def evaluate_scores(
         propensity=propensity,
     )
     values = sample.rows.numbers(scores, "scores")
+    check_span(values, "scores")
     evidence = sample_evidence(sample, fit_nuisance(sample, draw_seed(random_state), n_jobs))
     return Evaluation(evidence, values, np.zeros(len(values), np.intp), level)

@@ -12,6 +12,15 @@ from hterf._training.grow import Target
 SMALLEST_SPAN, LARGEST_SPAN = 1e-100, 1e100
 
 
+def check_span(values: np.ndarray, name: str) -> None:
+    """Refuse values that vary too much or too little for a variance in their units."""
+    span = float(values.max()) - float(values.min())
+    if span and not SMALLEST_SPAN < span < LARGEST_SPAN:
+        raise ValueError(
+            f"{name} spans {span:.3g}, outside {SMALLEST_SPAN:g} to {LARGEST_SPAN:g}. Rescale it."
+        )
+
+
 class Scale(NamedTuple):
     """y = center + unit z, where z has mean 0 and variance 1. A constant y has unit 0."""
 
@@ -20,13 +29,9 @@ class Scale(NamedTuple):
 
     @classmethod
     def of(cls, y: np.ndarray, weight: np.ndarray) -> "Scale":
-        span = float(y.max()) - float(y.min())
-        if span == 0:
+        if y.min() == y.max():
             return cls(float(y[0]), 0.0)
-        if not SMALLEST_SPAN < span < LARGEST_SPAN:
-            raise ValueError(
-                f"y spans {span:.3g}, outside {SMALLEST_SPAN:g} to {LARGEST_SPAN:g}. Rescale it."
-            )
+        check_span(y, "y")
         shifted = y - y[0]  # exact under a large common offset
         mean = np.average(shifted, weights=weight)
         deviation = np.sqrt(np.average((shifted - mean) ** 2, weights=weight))
