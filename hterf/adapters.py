@@ -65,15 +65,17 @@ class EconMLAdapter:
         if len(samples) == 2:
             sample.rows.check_index(W, "W")
             sample = _side_by_side(*samples)
-        self.estimator_ = fitted = clone(self.estimator)._fit_sample(sample)
-        self._hides_columns, self._given_x = X is None or sample is not samples[0], None
-        if self._hides_columns:
-            self._offset = fitted.average_effect().estimate
-        if self._hides_columns and X is not None:
+        fitted = clone(self.estimator)._fit_sample(sample)
+        hides_columns, given_x = X is None or sample is not samples[0], None
+        offset = fitted.average_effect().estimate if hides_columns else 0.0
+        if hides_columns and X is not None:
             effects, no_arms = fitted._predict_encoded(sample.X), np.zeros_like(sample.treated)
-            forest = RegressionForest(random_state=fitted.random_state, n_jobs=fitted.n_jobs)
-            self._given_x = forest._fit_sample(replace(samples[0], y=effects, treated=no_arms))
-            self._offset -= np.average(forest._predict_encoded(samples[0].X), weights=sample.weight)
+            given_x = RegressionForest(random_state=fitted.random_state, n_jobs=fitted.n_jobs)
+            given_x._fit_sample(replace(samples[0], y=effects, treated=no_arms))
+            offset -= np.average(given_x._predict_encoded(samples[0].X), weights=sample.weight)
+        # Only now, so that a failed fit leaves the last one whole.
+        self.estimator_, self._hides_columns = fitted, hides_columns
+        self._given_x, self._offset = given_x, offset
         return self
 
     def effect(self, X: Any = None, *, T0: Any = None, T1: Any = None) -> Floats:

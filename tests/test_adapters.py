@@ -47,6 +47,14 @@ def test_confounders_are_adjusted_for_though_effect_is_not_given_them(data):
     assert 1.6 < lower < adapter.effect() < upper < 2.4
 
 
+def test_a_refused_fit_leaves_the_last_one_whole(data):
+    adapter = EconMLAdapter(forest()).fit(data.y, data.w, X=data[["x"]], W=data[["z"]])
+    before = adapter.effect([[-1], [1]])
+    with pytest.raises(ValueError, match="overlap too little"):
+        adapter.fit(data.y, data.w * (data.z > 0), X=data[["x"]], W=data[["z"]])
+    assert_array_equal(adapter.effect([[-1], [1]]), before)
+
+
 def test_confounders_are_read_as_any_features_are(data):
     side = pd.DataFrame({"side": np.where(data.z > 0, "high", "low"), "z": data.z})
     weight = np.arange(len(data)) >= 10
