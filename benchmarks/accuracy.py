@@ -20,7 +20,7 @@ from report import print_header, print_row, timed
 
 import hterf
 from hterf._splitter import Criterion
-from hterf._statistics import boosting, centering, effect, trend
+from hterf._statistics import boosting, centering, effect, odds, terms, trend
 from hterf._statistics.problem import Step
 
 FIRST_SEED = 100
@@ -106,6 +106,10 @@ def ablations():
         "The effect's trend": [patch.object(effect, "trend_step", no_effect_trend)],
         "Ties to the baseline": [patch.object(trend.Ties, "of", lambda *_: trend.NO_TIES)],
         "Products in trends": [patch.object(trend, "PRODUCT_Z", np.inf)],
+        "Their square": [
+            patch.object(terms.Products, "mixing", property(lambda each: np.eye(each.width)))
+        ],
+        "Their modifiers": [patch.object(module, "MODIFIERS", 0) for module in (centering, effect)],
         "The baseline's forests": [patch.multiple(centering, ROUGH_FORESTS=0, FORESTS=0)],
         "The baseline's multiple": [
             patch("hterf._estimators.causal_forest.fit_effect", no_baseline_multiple)
@@ -113,9 +117,7 @@ def ablations():
         "The curve in the propensity": [
             patch.object(centering, "_curve_in_propensity", lambda *_: 0.0)
         ],
-        "The constant odds ratio": [
-            patch.object(effect, "even_effect", lambda found, _: found.problem.best_constant())
-        ],
+        "The log odds scale": [patch.object(effect, "choose_stretch", lambda *_: odds.Stretch())],
         "Shrinkage of nodes": [patch.object(boosting, "shares_kept", unshrunken)],
         "Boosting of the effect": [patch.object(effect, "BOOSTING_ROUNDS", 0)],
         "Focused columns": [patch.object(effect, "focused", lambda plan, *_: plan)],

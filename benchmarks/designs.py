@@ -70,6 +70,16 @@ def index(rng: Generator, X: np.ndarray) -> np.ndarray:
     return np.logaddexp(0, 1.2 * _picked(rng, X, 3).sum(axis=0) - 1)
 
 
+def exponential(rng: Generator, X: np.ndarray) -> np.ndarray:
+    columns = X[:, rng.choice(X.shape[1], 10, replace=False)]
+    return np.exp(0.7 * _unit(columns @ (rng.uniform(0.4, 1, 10) * rng.choice([-1, 1], 10))))
+
+
+def modified(rng: Generator, X: np.ndarray) -> np.ndarray:
+    a, b = _picked(rng, X, 2)
+    return np.tanh(a) * (rng.uniform(0, 1) + np.abs(b - rng.uniform(-0.5, 0.5)))
+
+
 def mixed(rng: Generator, X: np.ndarray) -> np.ndarray:
     return sum(_unit(surface(rng, X)) for surface in (additive, boxes, product, linear))
 
@@ -104,12 +114,12 @@ class Design:
         odds = np.log(self.treated / (1 - self.treated)) + self.confounding * pull
         w = (rng.random(len(X)) < expit(odds)).astype(int)
         baseline = self.baseline_size * baseline
-        if self.noise == "binary":
+        if self.noise in ("binary", "risk"):
             control, treated = expit(baseline - 2), expit(baseline - 2 + effect)
-            y, effect = (
-                1.0 * (rng.random(len(X)) < np.where(w, treated, control)),
-                treated - control,
-            )
+            if self.noise == "risk":
+                treated = (control + effect / 10).clip(0, 1)
+            y = 1.0 * (rng.random(len(X)) < np.where(w, treated, control))
+            effect = treated - control
         else:
             heavy = rng.standard_t(3, len(X)) * np.exp(0.4 * _picked(rng, X, 1)[0]) / 2
             y = (
@@ -142,10 +152,13 @@ DESIGNS: dict[str, Design | SetupA] = {
     "faint_line": Design(4000, 10, normal, additive, linear, 0.17),
     "faint_step": Design(4000, 15, normal, index, step, 0.17, confounding=0.5),
     "product": Design(3000, 10, normal, additive, product, 1.0),
+    "modified": Design(3000, 10, normal, mixed, modified, 1.0),
+    "curved_sum": Design(2000, 15, normal, exponential, exponential, 1.0),
     "boxes": Design(2500, 8, normal, boxes, boxes, 1.0, confounding=0.8),
     "proportional": Design(2000, 12, correlated, index, None, 0.6, baseline_size=3),
     "binary": Design(8000, 10, correlated, mixed, additive, 0.3, 1.0, noise="binary"),
     "odds": Design(6000, 10, correlated, mixed, flat, 0.0, 1.0, noise="binary"),
+    "linear_risk": Design(8000, 10, normal, mixed, step, 0.4, 1.0, noise="risk"),
     "heavy_noise": Design(3000, 10, normal, mixed, additive, 0.5, noise="heavy"),
     "low_noise": Design(3000, 8, normal, mixed, mixed, 4.0, baseline_size=8, confounding=0.5),
     "small": Design(300, 8, normal, additive, linear, 0.8),

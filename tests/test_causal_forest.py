@@ -191,3 +191,24 @@ def test_predicted_outcomes_keep_to_the_range_of_y():
     y = np.maximum(0, data.y - 2) ** 3
     model = CausalForest(random_state=0).fit(data.X, y, data.treatment)
     assert model.predict_outcomes(data.X).min() == 0
+
+
+def test_a_change_in_the_log_odds_is_carried_over_to_each_level_of_risk():
+    rng = np.random.default_rng(0)
+    X, w = rng.normal(size=(20_000, 4)), rng.random(20_000) < 0.5
+    control, treated = expit(X[:, 0] - 2.5), expit(X[:, 0] - 2.5 + (X[:, 1] > 0))
+    y = rng.random(20_000) < np.where(w, treated, control)
+    forest = CausalForest(random_state=0).fit(X, y, treatment=w)
+    low, high = forest.predict(np.array([[-1.5, 1, 0, 0], [1.5, 1, 0, 0]]))
+    assert low == pytest.approx(0.03, abs=0.02)
+    assert high == pytest.approx(0.23, abs=0.05)
+
+
+def test_an_effect_is_not_extrapolated_into_a_tail_that_holds_one_arm():
+    for seed in range(100, 120):
+        rng = np.random.default_rng(seed)
+        Z = rng.normal(size=(200, 2))
+        w = rng.random(200) < expit(Z[:, 0] + 1.5)
+        y = 10 * np.maximum(Z[:, 0], 0) + 5 * Z[:, 1] + w + rng.normal(size=200)
+        forest = CausalForest(random_state=0).fit(np.exp(3 * Z), y, treatment=w)
+        assert np.abs(forest.predict(np.exp(3 * Z))).max() < np.ptp(y) / 2

@@ -7,19 +7,21 @@ from numpy.testing import assert_allclose
 from hterf._scoring.forest import Cells
 from hterf._scoring.trend import Curve, Trend
 from hterf._statistics.problem import Problem
+from hterf._statistics.terms import Products
 from hterf._statistics.trend import TrendFitter
 from hterf._training.grow import open_nursery
 from hterf._training.sample import regression_sample
 
 
-def fit(truth, *, n=2000, p=8, noise=0.5, effect=False):
+def fit(truth, *, n=2000, p=8, noise=0.5, effect=False, n_modifiers=0):
     """The fitted trend, its error on fresh rows, and its held-out error."""
     rng = np.random.default_rng(0)
     X, fresh = rng.uniform(-1, 1, (2, n, p))
     factor = rng.choice([-0.5, 0.5], n) if effect else np.ones(n)
     sample = regression_sample(X, factor * truth(X) + noise * rng.normal(size=n))
     with open_nursery(sample, 0, 1) as nursery:
-        fitted = TrendFitter(nursery).fit(Problem(sample.y, factor, sample.weight, None))
+        problem = Problem(sample.y, factor, sample.weight, None)
+        fitted = TrendFitter(nursery).fit(problem, n_modifiers=n_modifiers)
     error = fitted.fit.model().predict(Cells(fresh, None), 1) - truth(fresh)
     return fitted, np.mean(error**2), np.mean((fitted.fit.held_out - truth(X)) ** 2)
 
@@ -40,6 +42,23 @@ def test_it_recovers_a_product():
     fitted, error, _ = fit(lambda X: X[:, 0] + X[:, 1] + 2 * X[:, 0] * X[:, 1])
     assert {0, 1} in [{a, b} for (a, _), (b, _) in fitted.fit.model().trend.products()]
     assert error < 0.02  # 0.44 without the product
+
+
+def test_it_recovers_a_square_whose_single_products_are_faint(monkeypatch):
+    def truth(X):
+        return X.sum(axis=1) + 0.06 * X.sum(axis=1) ** 2
+
+    _, error, _ = fit(truth, p=12, noise=1.5)
+    monkeypatch.setattr(Products, "mixing", property(lambda terms: np.eye(terms.width)))
+    assert error < 0.6 * fit(truth, p=12, noise=1.5)[1]
+
+
+def test_a_modifier_finds_a_column_with_no_curve_of_its_own():
+    def truth(X):
+        return 2 * X[:, 1] * (1 + np.cos(np.pi * X[:, 4]))
+
+    assert fit(truth)[1] > 0.3
+    assert max(fit(truth, n_modifiers=1)[1:]) < 0.05
 
 
 @pytest.mark.parametrize("flat_arm", [False, True])

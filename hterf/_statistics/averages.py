@@ -205,8 +205,9 @@ def _check_overlap(
             for other in targets
             if max(_unmatched_shares(evidence, other)) <= MAX_UNMATCHED_SHARE
         ]
+        unmatched = min(sum(shares), 1)  # with no overlap at all, a row can be in both tails
         raise NotEstimable(
-            f'the arms overlap too little for target="{target}", as {sum(shares):.0%} of that '
+            f'the arms overlap too little for target="{target}", as {unmatched:.0%} of that '
             f"population has no comparable row in the other arm. Use {' or '.join(usable)}"
         )
     return shares

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hterf._scoring.trend import Curve
+from hterf._scoring.trend import Curve, Term
 from hterf._training.sorting import NO_RANK, ROW_BITS, SortedColumns
 
 MOST_LEVELS = 64  # of a category; the forests deal with the rarer ones
@@ -93,9 +93,43 @@ class Basis:
         mean = float(self.moments[0] @ coefficients)
         return Curve(knots, heights - mean, coefficients[-1] - mean if self.has_missing else 0.0)
 
+    def standardised(self, coefficients: np.ndarray) -> Term:
+        """The column, and that curve with variance 1."""
+        return self.column, self.curve(coefficients / (self.deviation(coefficients) or 1))
+
+    def within(self, low: float, high: float) -> "Basis":
+        """The same components, held flat beyond these values if that leaves them a slope."""
+        if self.n_levels or len(self.knots) < 2:
+            return self
+        low, high = max(low, self.knots[0]), min(high, self.knots[-1])
+        if low >= high or (low, high) == (self.knots[0], self.knots[-1]):
+            return self
+        return Confined(self.column, self.knots, 0, self.has_missing, self.summary, self, low, high)
+
     def deviation(self, coefficients: np.ndarray) -> float:
         """The standard deviation of that curve."""
         return float(np.sqrt(max(coefficients @ self.moments[1] @ coefficients, 0)))
+
+
+@dataclass(frozen=True, eq=False)
+class Confined(Basis):
+    """A basis of x clipped to [low, high], whose coefficients mean what the whole one's do."""
+
+    whole: Basis
+    low: float
+    high: float
+
+    @cached_property
+    def components(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.whole.components
+
+    def features(self, x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        return super().features(x.clip(self.low, self.high), out)
+
+    def curve(self, coefficients: np.ndarray) -> Curve:
+        knots, heights, missing = super().curve(coefficients)
+        inside = np.unique(knots.clip(self.low, self.high))
+        return Curve(inside, np.interp(inside / 2, knots / 2, heights), missing)
 
 
 def bases_of(columns: SortedColumns, n_segments: int) -> list[Basis]:

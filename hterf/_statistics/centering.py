@@ -16,6 +16,7 @@ from hterf._training.sample import Sample
 from hterf._training.targets import Scale
 
 ROUGH_FORESTS, FORESTS = 1, 4
+MODIFIERS = 1
 LEAST_GAIN = 0.02
 RIDGE_ROWS = 5  # imagined rows at 0, so that a few extreme propensities cannot bend the curve
 
@@ -89,7 +90,8 @@ def fit_baseline(
     if rough:  # w - e is an instrument for w, so without noise this is exact
         effect = (sample.weight * factor) @ y / max((sample.weight * factor) @ offset, 1e-300)
     problem = Problem(y - offset * effect, np.ones(len(y)), sample.weight, sample.cluster)
-    trend, plan, n_forests = trends.fit(problem), baseline_plan(sample.X.shape), FORESTS
+    trend = trends.fit(problem, n_modifiers=0 if rough else MODIFIERS)
+    plan, n_forests = baseline_plan(sample.X.shape), FORESTS
     if rough:
         plan, n_forests = narrowed(plan, trend.columns, sample.X.shape[1]), ROUGH_FORESTS
     baseline = boost(nursery, problem, trend.fit, plan, n_forests, LEAST_GAIN)

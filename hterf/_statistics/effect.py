@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import expit
 
 from hterf._statistics.boosting import FOREST_Z, boost, forest_step
 from hterf._statistics.centering import Centering
+from hterf._statistics.odds import choose_stretch
 from hterf._statistics.plans import focused
 from hterf._statistics.problem import Fit, Problem, Step
 from hterf._statistics.trend import TrendFitter
@@ -15,6 +15,7 @@ from hterf._training.grow import Grown, Nursery, Plan
 LEAST_Z = 2.0
 STRONGER = 0.9  # the baseline goes first if its z is over this share of the trend's
 BOOSTING_ROUNDS = 3
+MODIFIERS = 2
 TREND_DOUBT = 0.1  # the prior deviation from 1 of the trend's held-out slope
 FOREST_SHARE, BLEND_DOUBT = 0.35, 0.3  # the prior mean and deviation of the blend's weight
 
@@ -28,8 +29,16 @@ class Effect:
 
 
 def fit_effect(nursery: Nursery, trends: TrendFitter, centering: Centering, plan: Plan) -> Effect:
-    even = even_effect(centering, nursery.sample.y)
-    problem = centering.problem.less(even)
+    stretch = choose_stretch(centering, nursery.sample.y)
+    effect = _fit_blend(nursery, trends, centering, stretch.divide(centering.problem), plan)
+    return replace(effect, fit=stretch.multiply(nursery, trends, effect.fit))
+
+
+def _fit_blend(
+    nursery: Nursery, trends: TrendFitter, centering: Centering, problem: Problem, plan: Plan
+) -> Effect:
+    constant = problem.best_constant()
+    problem = problem.less(constant)
     if centering.pilot.forest.z > FOREST_Z:  # a focus on noise would then vouch for that noise
         plan = focused(plan, centering.pilot.grown, nursery.sample.X.shape[1])
     forest, grown = forest_step(nursery, problem, plan)
@@ -39,7 +48,7 @@ def fit_effect(nursery: Nursery, trends: TrendFitter, centering: Centering, plan
     trend, trend_evidence = trend_step(trends, problem, centering)
     baseline = problem.step(centering.baseline)
     if trend_evidence < 0 and max(trend.z, forest.z, abs(baseline.z)) < LEAST_Z:
-        return Effect(even, problem.constant(0), grown, plan)
+        return Effect(constant, problem.constant(0), grown, plan)
 
     starts = (
         with_baseline(problem, forest.forward(), baseline),
@@ -47,33 +56,12 @@ def fit_effect(nursery: Nursery, trends: TrendFitter, centering: Centering, plan
     )
     smaller = replace(plan, n_trees=-(-plan.n_trees // 2))
     one, other = (boost(nursery, problem, start, smaller, BOOSTING_ROUNDS) for start in starts)
-    return Effect(even + blend(problem, one, other), one - other, grown, plan)
-
-
-def even_effect(centering: Centering, y: np.ndarray) -> Fit:
-    """The effect if no column modifies it: a constant, unless y has two values.
-
-    Then it may as well be the odds ratio that is constant, which makes the effect follow the
-    variance p (1 - p). That is taken as linear in the baseline, and weighted by its posterior
-    chance. A move of less than one standard error is not made.
-    """
-    constant = centering.problem.best_constant()
-    if np.count_nonzero((y != y.min()) & (y != y.max())) or centering.scale.unit == 0:
-        return constant
-    problem = centering.problem.less(constant)
-    risk = centering.scale.center + centering.scale.unit * centering.baseline.held_out
-    variance = np.maximum((risk - y.min()) * (y.max() - risk), 0) / centering.scale.unit**2
-    implied = constant.constant * variance / (np.average(variance, weights=problem.precision) or 1)
-    baseline = problem.step(centering.baseline)
-    slope, _ = replace(problem, outcome=problem.factor * implied).slope(baseline.direction.held_out)
-    implied_z = slope / baseline.error
-    chance = expit(implied_z * (baseline.z - implied_z / 2))
-    return constant + baseline.direction * (slope * chance * (abs(chance * implied_z) > 1))
+    return Effect(constant + blend(problem, one, other), one - other, grown, plan)
 
 
 def trend_step(trends: TrendFitter, problem: Problem, centering: Centering) -> tuple[Step, float]:
     """The effect's trend, and the log of its Bayes factor against a constant."""
-    trend = trends.fit(problem, centering.trend)
+    trend = trends.fit(problem, centering.trend, MODIFIERS)
     return problem.step(trend.fit), trend.evidence
 
 

@@ -39,11 +39,11 @@ def fit_propensity(
         score = _logit(_tempered(sample, chance.clip(0, 1)))
     propensity = expit(score.clip(-LARGEST_LOGIT, LARGEST_LOGIT))
     if np.mean((sample.treated - propensity) ** 2) < LEAST_UNEXPLAINED * sample.treated.var():
+        by_cluster = "If treatment went by cluster, pass groups=. " * (sample.cluster is None)
         raise ValueError(
             "There is no overlap: the columns of X all but decide the treatment, so no treated "
             "row has a comparable control. If a column records the treatment or follows from it, "
-            "drop it. If treatment went by cluster, pass groups=. Otherwise these data cannot "
-            "show the effect."
+            f"drop it. {by_cluster}Otherwise these data cannot show the effect."
         )
     return propensity
 

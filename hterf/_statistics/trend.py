@@ -30,7 +30,7 @@ ROUNDS, FOLD_ROUNDS = 6, 1  # a fold starts from the prior that all the rows gav
 PRODUCT_Z = 2.0
 PROBABLE = 0.8  # the posterior chance of a curve at which a column counts as used
 
-Terms = TypeVar("Terms", Additive, Products)
+Terms = TypeVar("Terms", bound=Additive | Products)
 
 
 class FittedTrend(NamedTuple):
@@ -46,6 +46,7 @@ class TrendFitter:
     def __init__(self, nursery: Nursery) -> None:
         sample = nursery.sample
         self.X, self.cluster, self.n_jobs = sample.X, sample.cluster, nursery.n_jobs
+        self.treated = sample.treated
         n_segments = int(np.clip(round(1.1 * len(sample.X) ** 0.25), 3, MOST_SEGMENTS))
         effective_rows = sample.weight.sum() ** 2 / (sample.weight @ sample.weight)
         self.bases = bases_of(nursery.columns, n_segments) if effective_rows >= LEAST_ROWS else []
@@ -56,12 +57,14 @@ class TrendFitter:
         self.fitted_folds = [rows[::stride] for rows in self.folds]
         self.n_fitted = sum(map(len, self.fitted_folds))
 
-    def fit(self, problem: Problem, baseline: FittedTrend | None = None) -> FittedTrend:
+    def fit(
+        self, problem: Problem, baseline: FittedTrend | None = None, n_modifiers: int = 0
+    ) -> FittedTrend:
         """An effect's trend learns from the `baseline`'s where to look, and for what shape."""
         curves = self.curves(problem, baseline)
         if curves is None:
             return FittedTrend(problem.best_constant(), set(), -np.inf, [])
-        return self.completed(problem, curves)
+        return self.completed(problem, curves, n_modifiers)
 
     def curves(
         self, problem: Problem, baseline: FittedTrend | None = None
@@ -71,7 +74,8 @@ class TrendFitter:
         if not self.bases or remaining.loss < NEGLIGIBLE:
             return None
         favoured = baseline.columns if baseline else set()
-        terms = Additive(self._screened(remaining, favoured))
+        bases = self.bases if problem.treated is None else self._confined_bases
+        terms = Additive(self._screened(bases, remaining, favoured))
         ties = None
         if baseline and baseline.readings:
             # With a share s treated, a curve of the effect is s times as large in the baseline
@@ -79,17 +83,23 @@ class TrendFitter:
             share = np.average(np.asarray(problem.treated), weights=problem.weight)
             multiples = np.array([share, share - 1])
             ties = [Ties.of(terms.joined(reading), multiples) for reading in baseline.readings]
-        favour = [basis.column in favoured for basis in terms.bases]
-        return self._solve(terms, problem, favour, len(self.bases) - len(terms.bases), ties)
+        return self._solve(terms, problem, favoured, len(self.bases) - len(terms.bases), ties)
 
-    def completed(self, problem: Problem, curves: "Solved[Additive]") -> FittedTrend:
-        """Cross-fit the curves, and add the products of the strongest if they beat chance."""
+    def completed(
+        self, problem: Problem, curves: "Solved[Additive]", n_modifiers: int = 0
+    ) -> FittedTrend:
+        """Cross-fit the curves, and add each set of products of the strongest that beats chance."""
         fit, bases = curves.cross_fitted(), curves.terms.bases
         columns = {basis.column for basis, used in zip(bases, curves.whole.used) if used > PROBABLE}
-        products, remaining = curves.terms.products(curves.whole.coefficients), problem.less(fit)
-        if products.pairs and remaining.loss > NEGLIGIBLE:
-            favoured = [pair <= columns for pair in products.column_pairs]
-            solved = self._solve(products, remaining, favoured)
+        interactions: list[Additive | Products] = [
+            curves.terms.products(curves.whole.coefficients),
+            *curves.terms.modified(curves.whole.coefficients, columns, n_modifiers),
+        ]
+        for terms in interactions:
+            remaining = problem.less(fit)
+            if not terms.width or remaining.loss < NEGLIGIBLE:
+                break
+            solved = self._solve(terms, remaining, columns)
             if solved.whole.evidence > 0:
                 step = remaining.step(solved.cross_fitted())
                 if step.z > PRODUCT_Z:
@@ -101,22 +111,31 @@ class TrendFitter:
         self,
         terms: Terms,
         problem: Problem,
-        favoured: list[bool],
+        favoured: Set[int],
         n_dropped: int = 0,
         ties: list[Ties] | None = None,
     ) -> "Solved[Terms]":
         sizes = np.array([len(group) for group in terms.roughness])
         inflation = np.repeat(self._inflation(terms, problem.less(problem.best_constant())), sizes)
         roughness = np.concatenate(terms.roughness)
-        groups = Groups(sizes.cumsum() - sizes, roughness, inflation, np.array(favoured), n_dropped)
+        favour = np.array([columns <= favoured for columns in terms.columns])
+        groups = Groups(sizes.cumsum() - sizes, roughness, inflation, favour, n_dropped)
         ties = ties or [NO_TIES] * (len(self.folds) + 1)
         return Solved(self, terms, groups, self._moments(terms, problem), ties)
 
-    def _screened(self, problem: Problem, favoured: Set[int]) -> list[Basis]:
+    @cached_property
+    def _confined_bases(self) -> list[Basis]:
+        """An effect's curves are flat beyond the values that both arms reach."""
+        arms = self.treated[:, None], ~self.treated[:, None]
+        lows = np.maximum(*(np.fmin.reduce(self.X, where=arm, initial=np.inf) for arm in arms))
+        highs = np.minimum(*(np.fmax.reduce(self.X, where=arm, initial=-np.inf) for arm in arms))
+        return [basis.within(lows[basis.column], highs[basis.column]) for basis in self.bases]
+
+    def _screened(self, bases: list[Basis], problem: Problem, favoured: Set[int]) -> list[Basis]:
         """The columns that say most on their own, up to MOST_FEATURES raw features."""
-        widths = np.array([basis.width for basis in self.bases])
+        widths = np.array([basis.width for basis in bases])
         if widths.sum() <= MOST_FEATURES:
-            return self.bases
+            return bases
         noise = problem.variance_of_sum(problem.pull) + NEGLIGIBLE
 
         def strength(basis: Basis) -> float:
@@ -128,8 +147,8 @@ class TrendFitter:
             excess = float(np.max(squares / np.sqrt(np.arange(1, len(squares) + 1))))
             return excess + FAVOUR * (basis.column in favoured)
 
-        order = np.argsort([-strength(basis) for basis in self.bases], kind="stable")
-        return [self.bases[i] for i in np.sort(order[np.cumsum(widths[order]) <= MOST_FEATURES])]
+        order = np.argsort([-strength(basis) for basis in bases], kind="stable")
+        return [bases[i] for i in np.sort(order[np.cumsum(widths[order]) <= MOST_FEATURES])]
 
     def _inflation(self, terms: Terms, problem: Problem) -> np.ndarray:
         """Weights, unequal noise and clusters all make a score noisier than its Gram matrix says.
