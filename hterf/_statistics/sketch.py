@@ -7,7 +7,7 @@ import numpy as np
 from hterf._statistics.boosting import FOREST_Z, forest_step
 from hterf._statistics.centering import fit_baseline
 from hterf._statistics.effect import blend
-from hterf._statistics.plans import focused, pilot_plan
+from hterf._statistics.plans import focused, narrowed, pilot_plan
 from hterf._statistics.problem import Problem
 from hterf._statistics.propensity import fit_propensity
 from hterf._statistics.trend import TrendFitter
@@ -31,9 +31,9 @@ def sketch_effect(nursery: Nursery, problem: Problem) -> np.ndarray:
     It blends a forest, which finds steps and interactions, with a trend, which finds faint slopes.
     """
     problem, shape = problem.less(problem.best_constant()), nursery.sample.X.shape
-    plan = _sketch_plan(nursery.sample)
-    forest, grown = forest_step(nursery, problem, plan)
-    curves = TrendFitter(nursery).curves(problem)
+    curves, plan = TrendFitter(nursery).curves(problem), _sketch_plan(nursery.sample)
+    screened = set() if curves is None else {basis.column for basis in curves.terms.bases}
+    forest, grown = forest_step(nursery, problem, narrowed(plan, screened, shape[1]))
     if forest.z <= 1 and (curves is None or curves.whole.evidence < 0):
         return np.zeros(shape[0])
     if forest.z > FOREST_Z:

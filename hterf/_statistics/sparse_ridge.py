@@ -93,8 +93,14 @@ class Solution:
 
 
 def solve(
-    equations: Equations, groups: Groups, ties: Ties, n_rounds: int, start: Prior | None = None
+    equations: Equations,
+    groups: Groups,
+    ties: Ties,
+    n_rounds: int,
+    start: Prior | None = None,
+    hopeless: float = -np.inf,
 ) -> Solution:
+    """It stops early once the evidence, after the first round, is below `hopeless`."""
     group = groups.starts.searchsorted(np.arange(len(groups.roughness)), "right") - 1
     profile = groups.roughness[:, None] ** -DECAYS / equations.information
     prior = start or Prior(
@@ -103,8 +109,9 @@ def solve(
         np.append(np.ones(N_SHAPES), N_SHAPES),
         ties.imagined / ties.imagined.sum(),
     )
+    n_points = N_SHAPES * (len(groups.starts) + groups.n_dropped)
     for round_ in range(n_rounds):
-        _, bare_precision, bare_score, noise = _posterior(equations, prior)
+        bare_precision, bare_score, noise = _Posterior(equations, prior).without_own_priors()
         precision, score = (bare_precision, bare_score) / (noise * groups.inflation)
         # From just detectable up to all of the outcome's variance.
         sizes = 2 * noise * max(equations.squares / noise / 2, 10) ** SIZE_POWERS
@@ -130,13 +137,15 @@ def solve(
         means = (response * ties.score).sum(axis=0) * (1 + variances * bare_precision)
         tied = weights.sum(axis=(1, 2)) + ties.imagined
         prior = Prior(means * (variances > 0), variances, chances, tied / tied.sum())
-    n_points = N_SHAPES * (len(evidence) + groups.n_dropped)
+        overall = float(np.logaddexp.reduce(evidence, axis=None) - np.log(n_points))
+        if round_ and overall < hopeless:
+            break
     return Solution(
-        _posterior(equations, prior)[0],
+        _Posterior(equations, prior).coefficients,
         prior,
         Reading(precision, score, marginal),
         used=1 - posterior[:, -1],
-        evidence=float(np.logaddexp.reduce(evidence, axis=None) - np.log(n_points)),
+        evidence=overall,
     )
 
 
@@ -163,35 +172,43 @@ def _learn_grid(
     return prior, posterior, top + np.log((likelihood * prior).sum(axis=1))
 
 
-def _posterior(
-    equations: Equations, prior: Prior
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """Coefficients; each one's precision and score without its own prior; the noise's variance."""
-    gram = equations.gram
-    moment = equations.moment - gram @ prior.means
-    active, idle = prior.variances.nonzero()[0], (prior.variances == 0).nonzero()[0]
-    floor = 1e-9 * max(gram.diagonal().max(), equations.information)
-    penalty = np.maximum(1 / prior.variances[active], floor)
-    rows = gram[active]
-    inverse = _inverse_root(rows.take(active, axis=1) + np.diag(penalty))
-    departure = inverse.T @ (inverse @ moment[active])
-    uncertainty = np.square(inverse).sum(axis=0)
-    coefficients = prior.means.copy()
-    coefficients[active] += departure
+class _Posterior:
+    """The ridge regression that a prior gives, on the coefficients that it leaves in."""
 
-    precision, score = gram.diagonal().copy(), moment - departure @ rows
-    residual = equations.squares - coefficients @ (equations.moment + score)
-    precision[idle] -= np.square(inverse @ rows.take(idle, axis=1)).sum(axis=0)
-    precision[active] = 1 / uncertainty - penalty
-    precision = np.maximum(precision, floor)
-    score[active] = departure / uncertainty
-    freedom = equations.n_rows - 1 - (1 - penalty * uncertainty).sum()
-    noise = max(residual / max(freedom, 1), 1e-10 * equations.squares / equations.n_rows)
-    return coefficients, precision, score + precision * prior.means, noise
+    def __init__(self, equations: Equations, prior: Prior) -> None:
+        gram, active = equations.gram, prior.variances.nonzero()[0]
+        self.equations, self.prior, self.active, self.rows = equations, prior, active, gram[active]
+        self.floor = 1e-9 * max(gram.diagonal().max(), equations.information)
+        self.penalty = np.maximum(1 / prior.variances[active], self.floor)
+        self.moment = equations.moment - gram @ prior.means
+        matrix = self.rows.take(active, axis=1)
+        matrix.flat[:: len(active) + 1] += self.penalty
+        self.root, self.departure = _cholesky_solve(matrix, self.moment[active])
+        self.coefficients = prior.means.copy()
+        self.coefficients[active] += self.departure
+
+    def without_own_priors(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """Each coefficient's precision and score without its own prior; the noise's variance."""
+        equations, active, idle = self.equations, self.active, self.prior.variances == 0
+        inverse = lapack.dtrtri(self.root)[0].T if len(active) else self.root
+        uncertainty = np.square(inverse).sum(axis=0)
+        precision = equations.gram.diagonal().copy()
+        precision[idle] -= np.square(inverse @ self.rows.compress(idle, axis=1)).sum(axis=0)
+        precision[active] = 1 / uncertainty - self.penalty
+        precision = np.maximum(precision, self.floor)
+        score = self.moment - self.departure @ self.rows
+        residual = equations.squares - self.coefficients @ (equations.moment + score)
+        score[active] = self.departure / uncertainty
+        freedom = equations.n_rows - 1 - len(active) + self.penalty @ uncertainty
+        noise = max(residual / max(freedom, 1), 1e-10 * equations.squares / equations.n_rows)
+        return precision, score + precision * self.prior.means, noise
 
 
-def _inverse_root(matrix: np.ndarray) -> np.ndarray:
-    """The inverse of the lower Cholesky factor."""
+def _cholesky_solve(matrix: np.ndarray, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The upper Cholesky factor, in the matrix's place, and the solution."""
     if not len(matrix):  # LAPACK refuses it
-        return matrix
-    return lapack.dtrtri(np.linalg.cholesky(matrix).T, overwrite_c=True)[0].T
+        return matrix, vector
+    root, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
+    if failed:
+        raise np.linalg.LinAlgError("A trend's equations are not positive definite.")
+    return root, lapack.dpotrs(root, vector)[0]

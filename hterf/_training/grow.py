@@ -23,6 +23,7 @@ from hterf._tree import Grower
 
 NO_LIMIT = 2**31 - 1
 SECONDS_BEFORE_PROGRESS = 2
+LEAST_CELLS_TO_SHARE = 1 << 18  # over all trees; fewer take no longer than starting threads
 ROWS_PER_BATCH = 1 << 18  # trees x rows: enough to hide Python's share, and still cache-sized
 
 
@@ -141,6 +142,9 @@ class Nursery:
 
     def _run(self, grow_batch: Callable[[range], Grown], n_trees: int) -> Generator[Grown]:
         """Yield the batches in order. No tree depends on the batch that it falls in."""
+        if self.sample.X.size * n_trees < LEAST_CELLS_TO_SHARE:
+            yield grow_batch(range(n_trees))
+            return
         backend, _ = get_active_backend(prefer="threads")
         n_workers = backend.effective_n_jobs(self.n_jobs or -1)  # it heeds a container's quota
         if isinstance(backend, ThreadingBackend):  # joblib would poll for results every 10 ms
