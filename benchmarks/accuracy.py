@@ -20,7 +20,7 @@ from report import print_header, print_row, timed
 
 import hterf
 from hterf._splitter import Criterion
-from hterf._statistics import boosting, centering, effect, odds, terms, trend
+from hterf._statistics import boosting, centering, effect, terms, trend
 from hterf._statistics.problem import Step
 
 FIRST_SEED = 100
@@ -117,7 +117,7 @@ def ablations():
         "The curve in the propensity": [
             patch.object(centering, "_curve_in_propensity", lambda *_: 0.0)
         ],
-        "The log odds scale": [patch.object(effect, "choose_stretch", lambda *_: odds.Stretch())],
+        "The fit as a ratio": [patch.object(effect, "find_link", lambda *_: None)],
         "Shrinkage of nodes": [patch.object(boosting, "shares_kept", unshrunken)],
         "Boosting of the effect": [patch.object(effect, "BOOSTING_ROUNDS", 0)],
         "Focused columns": [patch.object(effect, "focused", lambda plan, *_: plan)],

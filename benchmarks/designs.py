@@ -120,6 +120,9 @@ class Design:
                 treated = (control + effect / 10).clip(0, 1)
             y = 1.0 * (rng.random(len(X)) < np.where(w, treated, control))
             effect = treated - control
+        elif self.noise == "count":
+            control, treated = np.exp(baseline), np.exp(baseline + effect / 2)
+            y, effect = 1.0 * rng.poisson(np.where(w, treated, control)), treated - control
         else:
             heavy = rng.standard_t(3, len(X)) * np.exp(0.4 * _picked(rng, X, 1)[0]) / 2
             y = (
@@ -159,6 +162,7 @@ DESIGNS: dict[str, Design | SetupA] = {
     "binary": Design(8000, 10, correlated, mixed, additive, 0.3, 1.0, noise="binary"),
     "odds": Design(6000, 10, correlated, mixed, flat, 0.0, 1.0, noise="binary"),
     "linear_risk": Design(8000, 10, normal, mixed, step, 0.4, 1.0, noise="risk"),
+    "counts": Design(4000, 10, normal, mixed, step, 0.4, 0.7, noise="count"),
     "heavy_noise": Design(3000, 10, normal, mixed, additive, 0.5, noise="heavy"),
     "low_noise": Design(3000, 8, normal, mixed, mixed, 4.0, baseline_size=8, confounding=0.5),
     "small": Design(300, 8, normal, additive, linear, 0.8),

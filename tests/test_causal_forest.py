@@ -212,3 +212,19 @@ def test_an_effect_is_not_extrapolated_into_a_tail_that_holds_one_arm():
         y = 10 * np.maximum(Z[:, 0], 0) + 5 * Z[:, 1] + w + rng.normal(size=200)
         forest = CausalForest(random_state=0).fit(np.exp(3 * Z), y, treatment=w)
         assert np.abs(forest.predict(np.exp(3 * Z))).max() < np.ptp(y) / 2
+
+
+@pytest.mark.parametrize("as_ratio", [True, False])
+def test_counts_are_fitted_on_the_scale_that_suits_their_effect(as_ratio, monkeypatch):
+    rng = np.random.default_rng(0)
+    X, w = rng.normal(size=(6000, 5)), rng.random(6000) < 0.5
+    control = np.exp(0.5 * X[:, 0] + 0.5 * X[:, 1])
+    effect = (X[:, 2] > 0) * (0.7 * control if as_ratio else 2)
+    y = rng.poisson(control + w * effect)
+
+    def error():
+        return np.mean((CausalForest(random_state=0).fit(X, y, w).predict(X) - effect) ** 2)
+
+    with_link = error()
+    monkeypatch.setattr("hterf._statistics.effect.find_link", lambda *_: None)
+    assert with_link < (0.75 if as_ratio else 1.15) * error()

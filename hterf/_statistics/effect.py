@@ -6,8 +6,8 @@ import numpy as np
 
 from hterf._statistics.boosting import FOREST_Z, boost, forest_step
 from hterf._statistics.centering import Centering
-from hterf._statistics.odds import choose_stretch
-from hterf._statistics.plans import focused
+from hterf._statistics.link import find_link
+from hterf._statistics.plans import focused, halved
 from hterf._statistics.problem import Fit, Problem, Step
 from hterf._statistics.trend import TrendFitter
 from hterf._training.grow import Grown, Nursery, Plan
@@ -29,9 +29,23 @@ class Effect:
 
 
 def fit_effect(nursery: Nursery, trends: TrendFitter, centering: Centering, plan: Plan) -> Effect:
-    stretch = choose_stretch(centering, nursery.sample.y)
-    effect = _fit_blend(nursery, trends, centering, stretch.divide(centering.problem), plan)
-    return replace(effect, fit=stretch.multiply(nursery, trends, effect.fit))
+    """Fit the effect as a difference. Where y is bounded, blend it with a fit as a ratio."""
+    effect = _fit_blend(nursery, trends, centering, centering.problem, plan)
+    link = find_link(centering, nursery.sample.y)
+    if link is None:
+        return effect
+    problem = link.divide(centering.problem)
+    if effect.fit.parts:
+        ratio = _fit_blend(nursery, trends, centering, problem, halved(plan))
+        multiplied = link.multiply(nursery, trends, ratio.fit)
+        step = centering.problem.less(effect.fit).step(multiplied - effect.fit)
+        share = min(max(step.slope_given_prior(link.chance, BLEND_DOUBT), 0), 1)
+        gap = effect.gap.toward(ratio.gap, share)
+        return replace(effect, fit=effect.fit.toward(multiplied, share), gap=gap)
+    if link.evident:  # no column modifies the effect, but the ratio may be what is constant
+        multiplied = link.multiply(nursery, trends, problem.best_constant())
+        return replace(effect, fit=effect.fit.toward(multiplied, link.chance))
+    return effect
 
 
 def _fit_blend(
@@ -54,8 +68,7 @@ def _fit_blend(
         with_baseline(problem, forest.forward(), baseline),
         smooth_start(trends, problem, centering, trend, baseline),
     )
-    smaller = replace(plan, n_trees=-(-plan.n_trees // 2))
-    one, other = (boost(nursery, problem, start, smaller, BOOSTING_ROUNDS) for start in starts)
+    one, other = (boost(nursery, problem, start, halved(plan), BOOSTING_ROUNDS) for start in starts)
     return Effect(constant + blend(problem, one, other), one - other, grown, plan)
 
 
@@ -89,4 +102,4 @@ def with_baseline(problem: Problem, fit: Fit, baseline: Step) -> Fit:
 def blend(problem: Problem, forest: Fit, smooth: Fit) -> Fit:
     step = problem.less(smooth).step(forest - smooth)
     share = min(max(step.slope_given_prior(FOREST_SHARE, BLEND_DOUBT), 0.05), 0.95)
-    return forest * share + smooth * (1 - share)
+    return smooth.toward(forest, share)

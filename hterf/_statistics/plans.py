@@ -41,6 +41,10 @@ def baseline_plan(shape: tuple[int, ...]) -> Plan:
     return Plan(SMALL_FOREST, subsampling, Limits(leaf_size(shape[0], 5), -(-shape[1] // 2)))
 
 
+def halved(plan: Plan) -> Plan:
+    return replace(plan, n_trees=-(-plan.n_trees // 2))
+
+
 def narrowed(plan: Plan, likely: Set[int], n_columns: int) -> Plan:
     """On wide data, let each tree use the likely columns and a sample of the others."""
     chance = np.full(n_columns, min(1.0, OTHER_COLUMNS / n_columns))

@@ -39,6 +39,9 @@ class Fit:
     def __sub__(self, other: "Fit") -> "Fit":
         return self + other * -1
 
+    def toward(self, other: "Fit", share: float) -> "Fit":
+        return other * share + self * (1 - share)
+
     def model(self) -> Ensemble:
         parts = [part.scaled(multiple) for part, multiple in self.parts.items()]
         return Ensemble.sum([Ensemble(float(self.constant)), *parts])

@@ -93,23 +93,11 @@ class Solution:
 
 
 def solve(
-    equations: Equations,
-    groups: Groups,
-    ties: Ties,
-    n_rounds: int,
-    start: Prior | None = None,
-    hopeless: float = -np.inf,
+    equations: Equations, groups: Groups, ties: Ties, n_rounds: int, start: Prior | None = None
 ) -> Solution:
-    """It stops early once the evidence, after the first round, is below `hopeless`."""
     group = groups.starts.searchsorted(np.arange(len(groups.roughness)), "right") - 1
     profile = groups.roughness[:, None] ** -DECAYS / equations.information
-    prior = start or Prior(
-        np.zeros(len(group)),
-        30 * profile[:, 0],
-        np.append(np.ones(N_SHAPES), N_SHAPES),
-        ties.imagined / ties.imagined.sum(),
-    )
-    n_points = N_SHAPES * (len(groups.starts) + groups.n_dropped)
+    prior = start or _first_prior(30 * profile[:, 0], ties)
     for round_ in range(n_rounds):
         bare_precision, bare_score, noise = _Posterior(equations, prior).without_own_priors()
         precision, score = (bare_precision, bare_score) / (noise * groups.inflation)
@@ -137,16 +125,25 @@ def solve(
         means = (response * ties.score).sum(axis=0) * (1 + variances * bare_precision)
         tied = weights.sum(axis=(1, 2)) + ties.imagined
         prior = Prior(means * (variances > 0), variances, chances, tied / tied.sum())
-        overall = float(np.logaddexp.reduce(evidence, axis=None) - np.log(n_points))
-        if round_ and overall < hopeless:
-            break
+    n_points = N_SHAPES * (len(evidence) + groups.n_dropped)
     return Solution(
         _Posterior(equations, prior).coefficients,
         prior,
         Reading(precision, score, marginal),
         used=1 - posterior[:, -1],
-        evidence=overall,
+        evidence=float(np.logaddexp.reduce(evidence, axis=None) - np.log(n_points)),
     )
+
+
+def evidence_alone(equations: Equations, groups: Groups) -> float:
+    """The evidence with each group on its own, where like terms cannot hide each other."""
+    nothing = _first_prior(np.zeros(len(groups.roughness)), NO_TIES)
+    return solve(equations, groups, NO_TIES, 1, nothing).evidence
+
+
+def _first_prior(variances: np.ndarray, ties: Ties) -> Prior:
+    grid = np.append(np.ones(N_SHAPES), N_SHAPES)
+    return Prior(0 * variances, variances, grid, ties.imagined / ties.imagined.sum())
 
 
 def _learn_grid(

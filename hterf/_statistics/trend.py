@@ -1,7 +1,7 @@
 """Fits the trend, cross-fitted from one Gram matrix for each fold."""
 
 from collections.abc import Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
@@ -28,7 +28,6 @@ LEAST_CHUNK = 4096  # rows
 MOST_TASKS = 16  # fixed, so that the order of sums does not depend on the threads
 ROUNDS, FOLD_ROUNDS = 6, 1  # a fold starts from the prior that all the rows gave
 PRODUCT_Z = 2.0
-HOPELESS = -0.5  # a log Bayes factor from which further rounds rarely reach 0
 PROBABLE = 0.8  # the posterior chance of a curve at which a column counts as used
 
 Terms = TypeVar("Terms", bound=Additive | Products)
@@ -100,8 +99,8 @@ class TrendFitter:
             remaining = problem.less(fit)
             if not terms.width or remaining.loss < NEGLIGIBLE:
                 break
-            solved = replace(self._solve(terms, remaining, columns), hopeless=HOPELESS)
-            if solved.whole.evidence > 0:
+            solved = self._solve(terms, remaining, columns)
+            if sparse_ridge.evidence_alone(solved.equations, solved.groups) > 0:
                 step = remaining.step(solved.cross_fitted())
                 if step.z > PRODUCT_Z:
                     fit += step.forward()
@@ -208,18 +207,18 @@ class Solved(Generic[Terms]):
     groups: Groups
     moments: np.ndarray
     ties: list[Ties]  # without each fold and last from all the rows
-    hopeless: float = -np.inf  # an evidence below which the terms will not be used
 
     @cached_property
     def total(self) -> np.ndarray:
         return self.moments.sum(axis=0)
 
     @cached_property
+    def equations(self) -> Equations:
+        return _equations(self.total, self.fitter.n_fitted)
+
+    @cached_property
     def whole(self) -> Solution:
-        equations = _equations(self.total, self.fitter.n_fitted)
-        return sparse_ridge.solve(
-            equations, self.groups, self.ties[-1], ROUNDS, None, self.hopeless
-        )
+        return sparse_ridge.solve(self.equations, self.groups, self.ties[-1], ROUNDS)
 
     @cached_property
     def folds(self) -> list[Solution]:

@@ -142,17 +142,16 @@ class Nursery:
 
     def _run(self, grow_batch: Callable[[range], Grown], n_trees: int) -> Generator[Grown]:
         """Yield the batches in order. No tree depends on the batch that it falls in."""
-        if self.sample.X.size * n_trees < LEAST_CELLS_TO_SHARE:
-            yield grow_batch(range(n_trees))
-            return
         backend, _ = get_active_backend(prefer="threads")
         n_workers = backend.effective_n_jobs(self.n_jobs or -1)  # it heeds a container's quota
-        if isinstance(backend, ThreadingBackend):  # joblib would poll for results every 10 ms
-            most = max(1, ROWS_PER_BATCH // len(self.sample.X))
-            yield from map_threads(grow_batch, _batches(n_trees, most, n_workers), n_workers)
-        else:
+        if not isinstance(backend, ThreadingBackend):
             tasks = map(delayed(grow_batch), _batches(n_trees, n_trees, n_workers))
             yield from Parallel(self.n_jobs or -1, prefer="threads")(tasks)
+        elif self.sample.X.size * n_trees < LEAST_CELLS_TO_SHARE:
+            yield grow_batch(range(n_trees))
+        else:  # joblib would poll for results every 10 ms
+            most = max(1, ROWS_PER_BATCH // len(self.sample.X))
+            yield from map_threads(grow_batch, _batches(n_trees, most, n_workers), n_workers)
 
 
 @contextmanager
