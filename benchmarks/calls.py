@@ -69,6 +69,7 @@ def own_calls(data, trees, threads, folder):
         "linear_projection": lambda: forest.linear_projection(),
         "summary": lambda: str(forest.summary()),
         "segments": lambda: forest.segments(),
+        "segments, like for like": lambda: forest.segments(),
         "evaluate": lambda: hterf.evaluate(forest, X, y, treatment=w).autoc,
         "save": lambda: forest.save(path),
         "load": lambda: hterf.load(path),
@@ -80,7 +81,7 @@ def peer_calls(data, trees, threads, folder):
     """Map each label to the name and the call of its nearest peer."""
     import shap  # noqa: F401, or EconML would import it on the clock
     import ydf
-    from econml import cate_interpreter, dml, metalearners, score
+    from econml import cate_interpreter, dml, metalearners, policy, score
 
     X, y, w = as_numbers(data.X), data.y, data.treatment
     grf, uplift = Grf(data, threads), Ydf(data, threads)
@@ -96,6 +97,7 @@ def peer_calls(data, trees, threads, folder):
         "discrete_treatment": True,
         "random_state": 0,
     }
+    nuisances = {"model_regression": centering["model_y"], "model_propensity": centering["model_t"]}
     econml = dml.CausalForestDML(**centering, n_jobs=threads).fit(y, w, X=X)
     regressor = RandomForestRegressor(trees, max_samples=0.5, min_samples_leaf=5, n_jobs=threads)
     two_models = metalearners.TLearner(models=regressor)
@@ -149,6 +151,10 @@ def peer_calls(data, trees, threads, folder):
         "segments": (
             "EconML's tree interpreter (no held-out fit)",
             lambda: interpreter.interpret(econml, X),
+        ),
+        "segments, like for like": (
+            "EconML's honest `DRPolicyTree`",
+            lambda: policy.DRPolicyTree(**nuisances, max_depth=2).fit(y, w, X=X),
         ),
         "evaluate": in_r(
             "AUTOC on one split",
@@ -256,7 +262,7 @@ def shapes_table(names, threads, seconds):
 
 
 def million_table(n_rows, threads, seconds):
-    left_out = (*LEFT_OUT_OF_MILLION, "score,")
+    left_out = (*LEFT_OUT_OF_MILLION, "score,", "segments,")
     tenth, whole = (
         time_own(shapes.plain(rows, 10), TREES, threads, seconds, left_out)
         for rows in (n_rows // 10, n_rows)

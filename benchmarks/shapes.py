@@ -48,6 +48,13 @@ def sorted_rows(n_rows, n_columns):
     return replace(data, X=data.X[order], y=data.y[order], treatment=data.treatment[order])
 
 
+def two_valued_outcome(n_rows, n_columns):
+    """The outcome passes a mark that a further column moves, so the effect is also a ratio."""
+    data = plain(n_rows, n_columns)
+    y = data.y + 3 * data.X[:, 2]
+    return replace(data, y=(y > np.quantile(y, 0.8)).astype(np.float64))
+
+
 def heavy_tails(n_rows, n_columns):
     """Cauchy noise draws cuts toward outliers, which makes trees deep and lopsided."""
     data = plain(n_rows, n_columns)

@@ -143,8 +143,10 @@ def defaults(settings):
         "Data",
         *names([Hterf, *settings.peers]),
     )
-    for n_rows, n_columns, seconds in SIZES[:2]:
-        data = shapes.plain(settings.rows(n_rows), n_columns)
+    cases = [("", shapes.plain, *size) for size in SIZES[:2]]
+    cases.append((", 0/1 outcome", shapes.two_valued_outcome, *SIZES[0]))
+    for label, make, n_rows, n_columns, seconds in cases:
+        data = make(settings.rows(n_rows), n_columns)
         own = best_time(Hterf(data, settings.threads).fit_default, 2 * seconds * settings.effort)
         cells = []
         for wrapper in settings.peers:
@@ -154,7 +156,7 @@ def defaults(settings):
             else:
                 elapsed = timed(wrapper(data, settings.threads).fit_default)
                 cells.append(f"{duration(elapsed)} ({times(elapsed / own)})")
-        print_row(f"{len(data.y):,} x {n_columns}", duration(own), *cells)
+        print_row(f"{len(data.y):,} x {n_columns}{label}", duration(own), *cells)
 
 
 def columns(settings):

@@ -104,3 +104,15 @@ def test_scoring_interpolates_and_multiplies():
     expected = 3 * (2 * height(a, x) + height(b, z) + height(b, x) * height(c, z))
     assert_allclose(trend.predict(X, 1)[:, 0], expected)
     assert_allclose(trend.predict(X, 1, by_column=True).sum(axis=1), expected)
+
+
+@pytest.mark.parametrize("rare", [np.nan, 1.0])
+def test_one_odd_row_sets_no_height_of_its_own(rare):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=200), np.zeros((200, 2))])
+    y = X[:, 0] + 0.1 * rng.normal(size=200)
+    X[0, 1:], y[0] = rare, 30
+    sample = regression_sample(X, y)
+    with open_nursery(sample, 0, 1) as nursery:
+        fitted = TrendFitter(nursery).fit(Problem(y, np.ones(200), sample.weight, None))
+    assert fitted.fit.model().predict(Cells(X[:1], None), 1) < 3

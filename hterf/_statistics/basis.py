@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from hterf._scoring.trend import Curve, Term
-from hterf._training.sorting import NO_RANK, ROW_BITS, SortedColumns
+from hterf._training.sorting import ROW_BITS, SortedColumns
 
 MOST_LEVELS = 64  # of a category; the forests deal with the rarer ones
+LEAST_SUPPORT = 5  # rows; fewer missing or outlying values would each set a height of their own
 SUMMARY_ROWS = 2048  # evenly spaced in a column's order, they stand for its distribution
 
 
@@ -17,7 +18,7 @@ class Basis:
     """Raw features of a column, and the orthonormal components that a prior is put on.
 
     An ordered column's raw features are ramps from 0 to 1 between neighbouring knots, and a
-    category's are indicators of levels. A last one marks missing values, if there are any.
+    category's are indicators of levels. A last one marks missing values, if there are enough.
     """
 
     column: int
@@ -139,11 +140,12 @@ def bases_of(columns: SortedColumns, n_segments: int) -> list[Basis]:
     # Halfway between even and Chebyshev spacing, so that the tails have knots of their own.
     even = np.linspace(0, 1, n_segments + 1)
     quantiles = (even + (1 - np.cos(np.pi * even)) / 2) / 2
+    support = -(-LEAST_SUPPORT * len(places) // n_rows)
     bases = []
     for column, n_levels in enumerate(columns.n_levels.tolist()):
         summary = columns.X[columns.order[column, places] & ROW_BITS, column]
-        knots = _common_levels(summary) if n_levels else _knots(summary, quantiles)
-        has_missing = bool(columns.missing_rank[column] != NO_RANK)
+        knots = _common_levels(summary) if n_levels else _knots(summary, quantiles, support)
+        has_missing = bool(np.isnan(summary).sum() >= support)
         if len(knots) + has_missing > 1:
             bases.append(Basis(column, knots, n_levels, has_missing, summary))
     return [basis for basis in bases if len(basis.components[1])]
@@ -154,13 +156,15 @@ def _common_levels(summary: np.ndarray) -> np.ndarray:
     return np.sort(levels[np.argsort(-counts, kind="stable")[:MOST_LEVELS]])
 
 
-def _knots(summary: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
+def _knots(summary: np.ndarray, quantiles: np.ndarray, support: int) -> np.ndarray:
     """Quantiles of the sorted finite values, with ends that no outlier can set."""
     values = summary[np.isfinite(summary)]
-    if not len(values):
-        return values
-    low, high = values[[len(values) // 100, -1 - len(values) // 100]].tolist()
-    if low < high:
-        values = values.clip(low - (high - low), high + (high - low))
+    if len(values) < 2 * support:
+        return values[:1]
+    for outside in max(len(values) // 100, support - 1), support - 1:
+        low, high = values[[outside, -1 - outside]].tolist()
+        if low < high:
+            break
+    values = values.clip(low - (high - low), high + (high - low))
     knots = values[np.rint(quantiles * (len(values) - 1)).astype(np.intp)]
     return knots[np.append(True, np.diff(knots / 2) > np.finfo(float).tiny)]
