@@ -109,17 +109,16 @@ def threads(settings):
     """hterf on several threads against one."""
     print_header(
         "Threads",
-        f"hterf on equal work: time per tree in a forest of {FOREST_SIZE}.",
-        *["Data", "1 thread", f"{settings.threads} threads", "Speed-up"],
+        "Whole fits on equal work, set-up included: the best of three, taken in turns.",
+        *["Data", "Trees", "1 thread", f"{settings.threads} threads", "Speed-up"],
     )
-    for n_rows, n_columns, seconds in SIZES:
-        n_rows = settings.rows(n_rows)
-        data = shapes.plain(n_rows, n_columns)
-        one, many = (
-            time_per_tree(Hterf(data, count), n_rows, min(seconds, 10) * settings.effort)[0]
-            for count in (1, settings.threads)
-        )
-        print_row(f"{n_rows:,} x {n_columns}", duration(one), duration(many), times(one / many))
+    for (n_rows, n_columns, _), trees in zip(SIZES, (FOREST_SIZE, 200, 40)):
+        data = shapes.plain(settings.rows(n_rows), n_columns)
+        libraries = [Hterf(data, count) for count in (1, settings.threads)]
+        turns = [[timed(each.fit_equal, trees) for each in libraries] for _ in range(3)]
+        one, many = np.min(turns, axis=0)
+        size = f"{len(data.y):,} x {n_columns}"
+        print_row(size, trees, duration(one), duration(many), times(one / many))
 
 
 def scaled_default(wrapper, data, n_threads):
