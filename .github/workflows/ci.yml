@@ -32,6 +32,17 @@ jobs:
           HTERF_BOUNDS_CHECK: "1"
       - run: pytest
 
+  clang:
+    name: Tests with Clang, which passes vectors its own way
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: CC=clang pip install -e ".[test]"
+      - run: pytest
+
   oldest:
     name: Tests on the oldest declared versions
     runs-on: ubuntu-latest
