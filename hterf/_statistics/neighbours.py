@@ -1,5 +1,6 @@
 """The weight that an HTERF forest gives each training row: Equations 3.3 and 3.4."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import sparse
 from hterf._neighbours import Members, mean_shares
 from hterf._nodes import nearest_usable
 from hterf._scoring.forest import Cells
-from hterf._scoring.threads import map_threads, thread_count
+from hterf._scoring.threads import LEAST_WORK, Result, map_threads, thread_count
 from hterf._search import Role
 from hterf._training.grow import Grown
 from hterf._training.sample import Sample
@@ -47,7 +48,7 @@ def forest_weights(
         sizes = np.take(members.size, nodes)
         return Neighbourhoods(used, sizes, arm_weight[nodes], members.rows_of(nodes))
 
-    runs = list(map_threads(neighbourhoods, _runs(forest.n_trees, len(arm), n_jobs), n_jobs))
+    runs = _map_runs(neighbourhoods, forest.n_trees, len(arm), n_jobs)
     firsts = np.cumsum([0] + [len(run.sizes) for run in runs])
     starts = np.cumsum(np.concatenate([[0], *(run.sizes for run in runs)]), dtype=np.intp)
     rows = np.concatenate([run.members for run in runs])
@@ -61,11 +62,16 @@ def forest_weights(
         return sparse.csr_array(means, (len(queries), len(arm)))
 
     pairs_each = forest.n_trees * (1 + len(rows) // len(starts))
-    blocks = map_threads(average, _runs(len(cells.X), pairs_each, n_jobs), n_jobs)
-    return sparse.vstack(list(blocks))
+    return sparse.vstack(_map_runs(average, len(cells.X), pairs_each, n_jobs))
 
 
-def _runs(count: int, pairs_each: int, n_jobs: int | None) -> list[range]:
-    """Runs that cover range(count); an empty one if there is nothing to cover."""
-    step = max(1, min(PAIRS_PER_TASK // pairs_each, -(-count // thread_count(n_jobs))))
-    return [range(count)[first : first + step] for first in range(0, max(count, 1), step)]
+def _map_runs(
+    function: Callable[[range], Result], count: int, pairs_each: int, n_jobs: int | None
+) -> list[Result]:
+    """The results, in order, for runs that cover range(count)."""
+    pairs_per_thread = max(LEAST_WORK, -(-count // thread_count(n_jobs)) * pairs_each)
+    step = max(1, min(PAIRS_PER_TASK, pairs_per_thread) // pairs_each)
+    if step >= count:
+        return [function(range(count))]
+    runs = [range(count)[first : first + step] for first in range(0, count, step)]
+    return list(map_threads(function, runs, n_jobs))
