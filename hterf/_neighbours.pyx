@@ -27,7 +27,7 @@ cdef class Members:
         const double[:, ::1] X, const uint16_t[:, ::1] codes,
         const uint8_t[::1] arm, const double[::1] weight,
     ):
-        bounds = np.append(forest.roots, len(forest.jump))[first_tree:]
+        bounds = np.concatenate([forest.roots, [len(forest.jump)]])[first_tree:]
         run = slice(bounds[0], bounds[len(estimates)])
         cdef const int64_t[::1] roots = (bounds - run.start).astype(np.int64)
         cdef const int32_t[::1] feature = forest.feature[run]
