@@ -432,6 +432,13 @@ def test_a_near_copy_of_the_treatment_contradicts_a_given_propensity(column):
         causal_sample(X.assign(v=column), Y + 1, W, propensity=0.5)
 
 
+@pytest.mark.parametrize("groups", [None, np.arange(N) // 2])
+def test_a_near_copy_brings_advice_on_groups_only_without_them(groups):
+    with pytest.raises(ValueError, match="nearly the treatment") as refusal:
+        causal_sample(X.assign(v=TOOK), Y, W, propensity=0.5, groups=groups)
+    assert ("groups=" in str(refusal.value)) == (groups is None)
+
+
 def test_a_near_copy_that_the_propensity_or_chance_explains_is_no_leak():
     frame = X.assign(v=TOOK)
     causal_sample(frame, Y, W, propensity=np.where(TOOK, 0.99, 0.01))

@@ -13,6 +13,7 @@ from hterf._statistics.plans import narrowed, pilot_plan
 from hterf._statistics.problem import Problem
 from hterf._statistics.trend import FittedTrend, TrendFitter
 from hterf._training.grow import Nursery
+from hterf._training.leaks import groups_advice
 from hterf._training.sample import Sample
 
 MOST_NEWTON_STEPS = 10
@@ -39,11 +40,10 @@ def fit_propensity(
         score = _logit(_tempered(sample, chance.clip(0, 1)))
     propensity = expit(score.clip(-LARGEST_LOGIT, LARGEST_LOGIT))
     if np.mean((sample.treated - propensity) ** 2) < LEAST_UNEXPLAINED * sample.treated.var():
-        by_cluster = "If treatment went by cluster, pass groups=. " * (sample.cluster is None)
         raise ValueError(
             "There is no overlap: the columns of X all but decide the treatment, so no treated "
             "row has a comparable control. If a column records the treatment or follows from it, "
-            f"drop it. {by_cluster}Otherwise these data cannot show the effect."
+            f"drop it. {groups_advice(sample.cluster)}Otherwise these data cannot show the effect."
         )
     return propensity
 

@@ -29,12 +29,11 @@ def check_leaks(
         )
     for position, n_kinds in _separators(X, schema.n_levels, treated):
         if _chance_of_separation(n_kinds, treated, cluster) * X.shape[1] < _FALSE_ALARM:
-            clusters = " If treatment went by cluster, pass groups=." if cluster is None else ""
             raise ValueError(
                 f"There is no overlap: column {schema.names[position]!r} decides the treatment, so "
                 "no treated row has a comparable control. If it is an id, records the treatment "
-                f"or follows from it, drop it.{clusters} Otherwise these data cannot show the "
-                "effect."
+                f"or follows from it, drop it. {groups_advice(cluster)}Otherwise these data cannot "
+                "show the effect."
             )
 
 
@@ -63,9 +62,14 @@ def check_near_copies(
             raise ValueError(
                 f"Column {schema.names[position]!r} of X is nearly the treatment: it gives away "
                 f"the arm of {1 - wrong:.1%} of the rows, where propensity allows "
-                f"{1 - expected:.1%}. If it records the treatment or follows from it, drop it. If "
-                "treatment went by cluster, pass groups=. Otherwise propensity is wrong."
+                f"{1 - expected:.1%}. If it records the treatment or follows from it, drop it. "
+                f"{groups_advice(cluster)}Otherwise propensity is wrong."
             )
+
+
+def groups_advice(cluster: np.ndarray | None) -> str:
+    """A sentence for an error about separated arms, unless the fit already has groups."""
+    return "If treatment went by cluster, pass groups=. " if cluster is None else ""
 
 
 def _guesses(X: np.ndarray, treated: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
