@@ -106,9 +106,7 @@ def ablations():
         "The effect's trend": [patch.object(effect, "trend_step", no_effect_trend)],
         "Ties to the baseline": [patch.object(trend.Ties, "of", lambda *_: trend.NO_TIES)],
         "Products in trends": [patch.object(trend, "PRODUCT_Z", np.inf)],
-        "Their square": [
-            patch.object(terms.Products, "mixing", property(lambda each: np.eye(each.width)))
-        ],
+        "Their square": [patch.object(terms.Products, "square", None)],
         "Their modifiers": [patch.object(module, "MODIFIERS", 0) for module in (centering, effect)],
         "The baseline's forests": [patch.multiple(centering, ROUGH_FORESTS=0, FORESTS=0)],
         "The baseline's multiple": [

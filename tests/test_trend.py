@@ -49,7 +49,7 @@ def test_it_recovers_a_square_whose_single_products_are_faint(monkeypatch):
         return X.sum(axis=1) + 0.06 * X.sum(axis=1) ** 2
 
     _, error, _ = fit(truth, p=12, noise=1.5)
-    monkeypatch.setattr(Products, "mixing", property(lambda terms: np.eye(terms.width)))
+    monkeypatch.setattr(Products, "square", None)
     assert error < 0.6 * fit(truth, p=12, noise=1.5)[1]
 
 

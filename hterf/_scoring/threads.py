@@ -1,5 +1,6 @@
 """Runs work that releases the GIL on Python threads. No pool outlives a call, so fork is safe."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from numbers import Integral
@@ -23,9 +24,18 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 def map_threads(
-    function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    n_jobs: int | None,
+    work: float = math.inf,
 ) -> Iterator[Result]:
-    """Yield results in order. The calling thread only waits, so it can be interrupted."""
+    """Yield results in order. `work` is their whole cost, in walks down a tree.
+
+    Unless that is small, the calling thread only waits, so that it can be interrupted.
+    """
+    if work < 2 * LEAST_WORK:
+        yield from map(function, items)
+        return
     from concurrent.futures import ThreadPoolExecutor  # slow to import, and one row needs none
 
     pool = ThreadPoolExecutor(thread_count(n_jobs))

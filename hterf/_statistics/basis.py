@@ -1,154 +1,150 @@
 """The functions of one column that a trend is made of."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from hterf._hats import Hat, Hats
+from hterf._scoring.threads import map_threads
 from hterf._scoring.trend import Curve, Term
 from hterf._training.sorting import ROW_BITS, SortedColumns
 
 MOST_LEVELS = 64  # of a category; the forests deal with the rarer ones
 LEAST_SUPPORT = 5  # rows; fewer missing or outlying values would each set a height of their own
 SUMMARY_ROWS = 2048  # evenly spaced in a column's order, they stand for its distribution
+COLUMNS_PER_TASK = 128
+
+Item = TypeVar("Item")
 
 
-@dataclass(frozen=True, eq=False)
-class Basis:
-    """Raw features of a column, and the orthonormal components that a prior is put on.
-
-    An ordered column's raw features are ramps from 0 to 1 between neighbouring knots, and a
-    category's are indicators of levels. A last one marks missing values, if there are enough.
-    """
+class Grid(NamedTuple):
+    """Where the curves of a column may bend."""
 
     column: int
-    knots: np.ndarray  # or the levels that have an indicator
+    knots: np.ndarray  # or the levels that have a height of their own
     n_levels: int
-    has_missing: bool
-    summary: np.ndarray  # values that stand for the column
+    has_missing: bool  # enough missing values for a height of their own
+    summary: np.ndarray  # sorted values that stand for the column
 
-    @cached_property
-    def width(self) -> int:
-        return len(self.knots) - (not self.n_levels) + self.has_missing
 
-    def features(self, x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        """(width, rows)."""
-        out = np.empty((self.width, len(x))) if out is None else out
-        shapes = out[: self.width - self.has_missing]
-        if self.n_levels:
-            np.equal(x, self.knots[:, None], out=shapes)
-        else:
-            # fmax turns NaN into the first knot. Halves keep differences from overflowing.
-            half = np.fmin(np.fmax(x, self.knots[0]), self.knots[-1]) / 2
-            knots = self.knots[:, None] / 2
-            np.subtract(half, knots[:-1], out=shapes)
-            shapes /= knots[1:] - knots[:-1]
-            shapes.clip(0, 1, out=shapes)
-        if self.has_missing:
-            np.isnan(x, out=out[-1])
-        return out
+class Basis(NamedTuple):
+    """Curves of one column, with mean 0: the components that a prior is put on.
 
-    @cached_property
-    def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and covariance of the raw features."""
-        raw = self.features(self.summary)
-        mean = raw.mean(axis=1)
-        raw -= mean[:, None]
-        return mean, raw @ raw.T / raw.shape[1]
+    An ordered column's are orthonormal. The first is the straight line, with roughness 1, and the
+    rest are numbered from 2 in order of their summed squared steps between knots. A category's
+    are orthogonal, and all have roughness 1.
+    """
 
-    @cached_property
-    def components(self) -> tuple[np.ndarray, np.ndarray]:
-        """(width, k) weights on the raw features, and each component's roughness.
+    grid: Grid
+    heights: np.ndarray  # (hats, components); see hterf._hats
+    covariance: np.ndarray  # (components, components)
+    roughness: np.ndarray  # (components,)
 
-        The straight line has roughness 1. The rest are orthogonal to it, and are numbered from
-        2 in order of their summed squared steps between knots. Levels all have roughness 1.
-        """
-        covariance = self.moments[1]
-        line, free = np.zeros((self.width, 0)), np.eye(self.width)
-        if not self.n_levels and len(self.knots) > 1:
-            line = np.zeros((self.width, 1))
-            line[: len(self.knots) - 1, 0] = np.diff(self.knots / 2)
-            line /= line.max()
-            line /= np.sqrt(line.T @ covariance @ line + 1e-12)
-            free = np.linalg.svd(covariance @ line)[0][:, 1:]
-        variances, vectors = np.linalg.eigh(free.T @ covariance @ free)
-        kept = np.flatnonzero(variances > 1e-9)[::-1]
-        weights = free @ vectors[:, kept]
-        if self.n_levels:  # the same prior for each level's height, however rare the level
-            return weights / np.sqrt(variances.sum() + 1e-12), np.ones(len(kept))
-        weights = np.hstack([line, weights / np.sqrt(variances[kept])])
-        return weights, np.arange(1.0, weights.shape[1] + 1)
+    @property
+    def column(self) -> int:
+        return self.grid.column
 
-    def curve(self, coefficients: np.ndarray) -> Curve:
-        """The sum of the raw features times their coefficients, less its mean."""
-        shapes = coefficients[: self.width - self.has_missing]
-        if self.n_levels:
-            knots = np.arange(max(2.0, self.n_levels))
-            heights = np.zeros(len(knots))
-            heights[self.knots.astype(np.intp)] = shapes
-        elif len(self.knots) > 1:
-            knots, heights = self.knots, np.concatenate([[0.0], shapes.cumsum()])
-        else:
-            knots, heights = np.arange(2.0), np.zeros(2)
-        # A missing value is at the mean, 0, if none was seen.
-        mean = float(self.moments[0] @ coefficients)
-        return Curve(knots, heights - mean, coefficients[-1] - mean if self.has_missing else 0.0)
+    def deviation(self, coefficients: np.ndarray) -> float:
+        """The standard deviation of the sum of the components times their coefficients."""
+        return float(np.sqrt(max(coefficients @ self.covariance @ coefficients, 0)))
 
-    def standardised(self, coefficients: np.ndarray) -> Term:
-        """The column, and that curve with variance 1."""
-        return self.column, self.curve(coefficients / (self.deviation(coefficients) or 1))
+    def standardised(self, coefficients: np.ndarray) -> "Basis":
+        """That sum as the only component, with variance 1."""
+        heights = self.heights @ coefficients / (self.deviation(coefficients) or 1)
+        return Basis(self.grid, heights[:, None], np.ones((1, 1)), np.ones(1))
+
+    def term(self, coefficients: np.ndarray) -> Term:
+        """That sum as a model holds it."""
+        hats = self.heights @ coefficients
+        knots, heights = self.grid.knots, hats[Hat.FIRST_KNOT :]
+        if self.grid.n_levels:
+            heights = np.full(max(2, self.grid.n_levels), hats[Hat.OTHER_LEVEL])
+            heights[knots.astype(np.intp)] = hats[Hat.FIRST_KNOT :]
+            knots = np.arange(float(len(heights)))
+        elif len(knots) == 1:
+            knots, heights = np.arange(2.0), heights.repeat(2)
+        return self.column, Curve(knots, heights, hats[Hat.MISSING_VALUE])
 
     def within(self, low: float, high: float) -> "Basis":
         """The same components, held flat beyond these values if that leaves them a slope."""
-        if self.n_levels or len(self.knots) < 2:
+        knots = self.grid.knots
+        low, high = max(low, knots[0]), min(high, knots[-1])
+        if self.grid.n_levels or low >= high or (low, high) == (knots[0], knots[-1]):
             return self
-        low, high = max(low, self.knots[0]), min(high, self.knots[-1])
-        if low >= high or (low, high) == (self.knots[0], self.knots[-1]):
-            return self
-        return Confined(self.column, self.knots, 0, self.has_missing, self.summary, self, low, high)
-
-    def deviation(self, coefficients: np.ndarray) -> float:
-        """The standard deviation of that curve."""
-        return float(np.sqrt(max(coefficients @ self.moments[1] @ coefficients, 0)))
-
-
-@dataclass(frozen=True, eq=False)
-class Confined(Basis):
-    """A basis of x clipped to [low, high], whose coefficients mean what the whole one's do."""
-
-    whole: Basis
-    low: float
-    high: float
-
-    @cached_property
-    def components(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.whole.components
-
-    def features(self, x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        return super().features(x.clip(self.low, self.high), out)
-
-    def curve(self, coefficients: np.ndarray) -> Curve:
-        knots, heights, missing = super().curve(coefficients)
-        inside = np.unique(knots.clip(self.low, self.high))
-        return Curve(inside, np.interp(inside / 2, knots / 2, heights), missing)
+        grid = self.grid._replace(knots=np.unique(knots.clip(low, high)))
+        places = np.interp(grid.knots / 2, knots / 2, np.arange(len(knots)))
+        shares = np.maximum(1 - np.abs(places[:, None] - np.arange(len(knots))), 0)
+        heights = np.vstack([self.heights[: Hat.FIRST_KNOT], shares @ self.heights[Hat.FIRST_KNOT :]])
+        if not grid.has_missing:
+            heights[Hat.MISSING_VALUE] = heights[Hat.FIRST_KNOT]
+        (mean,), (covariance,) = _moments([grid])
+        centered = _centered(heights, mean, grid.has_missing)
+        return Basis(grid, centered, heights.T @ covariance @ heights, self.roughness)
 
 
-def bases_of(columns: SortedColumns, n_segments: int) -> list[Basis]:
+def bases_of(columns: SortedColumns, n_segments: int, n_jobs: int | None) -> list[Basis]:
     """A basis for each column that varies."""
-    n_rows = len(columns.X)
+
+    def of_some(some: slice) -> list[Basis]:
+        grids = _grids(columns, some, n_segments)
+        kinds = _grouped(grids, lambda grid: (len(grid.knots), not grid.n_levels, grid.has_missing))
+        return [basis for alike in kinds for basis in _bases(alike) if len(basis.roughness)]
+
+    firsts = range(0, len(columns.order), COLUMNS_PER_TASK)
+    tasks = [slice(first, first + COLUMNS_PER_TASK) for first in firsts]
+    parts = map_threads(of_some, tasks, n_jobs, len(columns.order) * SUMMARY_ROWS)
+    return sorted((basis for part in parts for basis in part), key=lambda basis: basis.column)
+
+
+def strengths(
+    bases: list[Basis], X: np.ndarray, pull: np.ndarray, n_jobs: int | None
+) -> np.ndarray:
+    """What each column explains alone, of a pull whose sum has mean 0 and variance 1.
+
+    It is the largest standardised excess of a chi-squared of its first few components.
+    """
+
+    def of_some(some: list[Basis]) -> np.ndarray:
+        sums = Hats([basis.grid for basis in some]).sums(X, pull).reshape(len(some), 1, -1)
+        scores = (sums @ np.array([basis.heights for basis in some]))[:, 0]
+        excess = np.cumsum(scores**2 - 1, axis=1) / np.sqrt(np.arange(1, scores.shape[1] + 1))
+        return excess.max(axis=1)
+
+    tasks = _grouped(bases, lambda basis: (basis.heights.shape, basis.column // COLUMNS_PER_TASK))
+    by_column = np.empty(X.shape[1])
+    for some, values in zip(tasks, map_threads(of_some, tasks, n_jobs, X.size)):
+        by_column[[basis.column for basis in some]] = values
+    return by_column[[basis.column for basis in bases]]
+
+
+def _grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def _grids(columns: SortedColumns, some: slice, n_segments: int) -> list[Grid]:
+    n_rows, n_columns = columns.X.shape
     places = np.linspace(0, n_rows - 1, min(n_rows, SUMMARY_ROWS)).astype(np.intp)
-    # Halfway between even and Chebyshev spacing, so that the tails have knots of their own.
-    even = np.linspace(0, 1, n_segments + 1)
-    quantiles = (even + (1 - np.cos(np.pi * even)) / 2) / 2
     support = -(-LEAST_SUPPORT * len(places) // n_rows)
-    bases = []
-    for column, n_levels in enumerate(columns.n_levels.tolist()):
-        summary = columns.X[columns.order[column, places] & ROW_BITS, column]
-        knots = _common_levels(summary) if n_levels else _knots(summary, quantiles, support)
-        has_missing = bool(np.isnan(summary).sum() >= support)
+    numbers = np.arange(n_columns)[some]
+    rows = (columns.order[some].take(places, axis=1) & ROW_BITS).astype(np.intp)
+    summaries = columns.X.take(rows * n_columns + numbers[:, None])
+    grids = []
+    for column, n_levels, summary, knots in zip(
+        numbers.tolist(),
+        columns.n_levels[some].tolist(),
+        summaries,
+        _knots(summaries, n_segments, support),
+    ):
+        has_missing = len(summary) >= support and bool(np.isnan(summary[-support]))
+        knots = _common_levels(summary) if n_levels else knots
         if len(knots) + has_missing > 1:
-            bases.append(Basis(column, knots, n_levels, has_missing, summary))
-    return [basis for basis in bases if len(basis.components[1])]
+            grids.append(Grid(column, knots, n_levels, has_missing, summary))
+    return grids
 
 
 def _common_levels(summary: np.ndarray) -> np.ndarray:
@@ -156,15 +152,77 @@ def _common_levels(summary: np.ndarray) -> np.ndarray:
     return np.sort(levels[np.argsort(-counts, kind="stable")[:MOST_LEVELS]])
 
 
-def _knots(summary: np.ndarray, quantiles: np.ndarray, support: int) -> np.ndarray:
-    """Quantiles of the sorted finite values, with ends that no outlier can set."""
-    values = summary[np.isfinite(summary)]
-    if len(values) < 2 * support:
-        return values[:1]
-    for outside in max(len(values) // 100, support - 1), support - 1:
-        low, high = values[[outside, -1 - outside]].tolist()
-        if low < high:
-            break
-    values = values.clip(low - (high - low), high + (high - low))
-    knots = values[np.rint(quantiles * (len(values) - 1)).astype(np.intp)]
-    return knots[np.append(True, np.diff(knots / 2) > np.finfo(float).tiny)]
+def _knots(summaries: np.ndarray, n_segments: int, support: int) -> list[np.ndarray]:
+    """Quantiles of each summary's finite values, with ends that no outlier can set."""
+    # Halfway between even and Chebyshev spacing, so that the tails have knots of their own.
+    even = np.linspace(0, 1, n_segments + 1)
+    quantiles = (even + (1 - np.cos(np.pi * even)) / 2) / 2
+    finite = np.isfinite(summaries)
+    first, last = finite.argmax(axis=1)[:, None], np.count_nonzero(finite, axis=1)[:, None] - 1
+
+    def ranked(ranks: np.ndarray | int) -> np.ndarray:
+        return np.take_along_axis(summaries, first + np.minimum(ranks, last).clip(0), axis=1)
+
+    outside = np.maximum((last + 1) // 100, support - 1)
+    outside[ranked(outside) >= ranked(last - outside)] = support - 1
+    low, high = ranked(outside), ranked(last - outside)
+    with np.errstate(over="ignore", invalid="ignore"):  # an infinite reach clips nothing
+        reach = np.maximum(high - low, 0)
+        knots = ranked(np.rint(quantiles * last).astype(np.intp)).clip(low - reach, high + reach)
+        rises = (np.diff(knots / 2) > np.finfo(float).tiny) & (last + 1 >= 2 * support)
+    return [each[kept] for each, kept in zip(knots, np.hstack([last >= 0, rises]))]
+
+
+def _moments(grids: list[Grid]) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and covariance of the hats, for grids that have equally many."""
+    summaries = np.array([grid.summary for grid in grids])
+    mean, with_next = Hats(grids).moments(summaries).reshape(2, len(grids), -1)
+    neighbours = with_next[:, :, None] * np.eye(mean.shape[1], k=1)
+    neighbours += neighbours.mT
+    squares = mean - neighbours.sum(axis=2)  # since the hats sum to 1
+    products = neighbours + squares[:, :, None] * np.eye(mean.shape[1])
+    return mean, products - mean[:, :, None] * mean[:, None]
+
+
+def _centered(heights: np.ndarray, mean: np.ndarray, has_missing: bool) -> np.ndarray:
+    """Missing values that were too few for a height of their own are put at the mean."""
+    heights = heights - mean[..., None, :] @ heights
+    heights[..., Hat.MISSING_VALUE, :] *= has_missing
+    return heights
+
+
+def _bases(grids: list[Grid]) -> list[Basis]:
+    """For grids of one kind and size.
+
+    The components are principal ones, of indicators of the levels or of ramps from 0 to 1 between
+    neighbouring knots. A last indicator marks missing values.
+    """
+    n_knots, ordered, has_missing = len(grids[0].knots), not grids[0].n_levels, grids[0].has_missing
+    shapes = np.tri(n_knots, n_knots - 1, -1) if ordered else np.eye(n_knots)
+    raw = np.zeros((Hat.FIRST_KNOT + n_knots, shapes.shape[1] + has_missing))
+    raw[Hat.FIRST_KNOT :, : shapes.shape[1]] = shapes
+    raw[Hat.MISSING_VALUE, -1] = has_missing
+    mean, of_hats = _moments(grids)
+    covariance = curved = raw.T @ of_hats @ raw
+
+    line = np.zeros((len(grids), raw.shape[1], int(ordered and n_knots > 1)))
+    if line.size:
+        line[:, : n_knots - 1, 0] = np.diff(np.array([grid.knots for grid in grids]) / 2)
+        line /= line.max(axis=1, keepdims=True)
+        line /= np.sqrt(line.mT @ covariance @ line + 1e-12)
+        normal = covariance @ line
+        free = np.eye(raw.shape[1]) - normal @ normal.mT / (normal.mT @ normal + 1e-300)
+        curved = free @ covariance @ free  # of the curves that are orthogonal to the line
+    variances, vectors = (part[..., ::-1] for part in np.linalg.eigh(curved))
+    if ordered:
+        vectors = vectors / np.sqrt(np.maximum(variances, 1e-9))[:, None]
+    else:  # the same prior for each level's height, however rare the level
+        vectors = vectors / np.sqrt(variances.sum(axis=1) + 1e-12)[:, None, None]
+    weights = np.concatenate([line, vectors], axis=2)
+    heights = _centered(raw @ weights, mean, has_missing)
+    counts = (line.shape[2] + np.count_nonzero(variances > 1e-9, axis=1)).tolist()
+    roughness = np.arange(1.0, weights.shape[2] + 1) ** ordered
+    return [
+        Basis(grid, table[:, :k], among[:k, :k], roughness[:k])
+        for grid, table, among, k in zip(grids, heights, weights.mT @ covariance @ weights, counts)
+    ]

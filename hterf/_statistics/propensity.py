@@ -104,7 +104,7 @@ def _logistic_trend(sample: Sample, trends: TrendFitter, score: np.ndarray) -> F
         curves = trends.curves(working)
         if curves is None:
             return trends.fit(working)
-        change = curves.values(curves.model, sample.X) - score
+        change = curves.in_sample() - score
         if np.average(change**2, weights=problem.precision) < CONVERGED:
             break
         score = _damped(sample, score, change)

@@ -1,13 +1,14 @@
 """The sets of terms that a trend is fitted on: curves of one column, and products of two."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, combinations, pairwise
 
 import numpy as np
 
-from hterf._scoring.trend import Curve, Term, Trend
+from hterf._hats import Hats
+from hterf._scoring.trend import Trend
 from hterf._statistics.basis import Basis
 from hterf._statistics.sparse_ridge import Reading
 
@@ -21,40 +22,31 @@ class Additive:
     bases: list[Basis]
 
     @property
-    def width(self) -> int:
-        """The number of raw features."""
-        return sum(basis.width for basis in self.bases)
-
-    @property
     def columns(self) -> list[set[int]]:
         """Of each group."""
         return [{basis.column} for basis in self.bases]
 
-    def to_components(self, raw: np.ndarray) -> np.ndarray:
-        """Turn the first `width` of (folds, raw features + 2, k) into components."""
-        spans = zip(self.bases, _spans(basis.width for basis in self.bases))
-        parts = [basis.components[0].T @ raw[:, span] for basis, span in spans]
-        return np.concatenate([*parts, raw[:, -2:]], axis=1)
-
     @property
     def roughness(self) -> list[np.ndarray]:
-        return [basis.components[1] for basis in self.bases]
+        return [basis.roughness for basis in self.bases]
 
     def between(self, share_between: dict[int, float]) -> list[float]:
         return [share_between[basis.column] for basis in self.bases]
 
-    def fill(self, X: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
-        """Write the raw features of these rows to `out`, which is (features, rows)."""
-        columns = np.array([basis.column for basis in self.bases])
-        spans = _spans(basis.width for basis in self.bases)
-        for basis, x, span in zip(self.bases, X[rows, columns[:, None]], spans):
-            basis.features(x, out[span])
+    def fill(self, X: np.ndarray, rows: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
+        """Write the terms of these rows, each times its scale, to the first columns of `out`."""
+        self._hats.interpolate([basis.heights for basis in self.bases], X, rows, scale, out)
 
-    def trend(self, coefficients: np.ndarray) -> tuple[Trend, float]:
-        """The trend, and what must be added to it to give the sum of the terms."""
-        used = [(basis, part) for basis, part in self._raw(coefficients) if part.any()]
-        offset = sum(basis.moments[0] @ part for basis, part in used)
-        return Trend.of([(basis.column, basis.curve(part)) for basis, part in used]), offset
+    def values(self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """For these rows, the sum of the terms times their coefficients."""
+        tables = [basis.heights @ part[:, None] for basis, part in self._parts(coefficients)]
+        heights = np.empty((len(rows), len(tables)))
+        self._hats.interpolate(tables, X, rows, np.ones(len(rows)), heights)
+        return heights @ np.ones(len(tables))
+
+    def trend(self, coefficients: np.ndarray) -> Trend:
+        """That sum as a model."""
+        return Trend.of([basis.term(part) for basis, part in self._parts(coefficients) if part.any()])
 
     def products(self, coefficients: np.ndarray) -> "Products":
         """Products of the strongest columns. Each factor is the column's curve, with its straight
@@ -62,11 +54,11 @@ class Additive:
         """
         factors, sizes = [], []
         for size, basis, part in self._by_size(coefficients)[:MOST_FACTORS]:
-            line = basis.components[0][:, 0]
-            shape = part + line * (line @ basis.moments[1] @ part) if size else line
+            shape = part.copy()
+            shape[0] += basis.covariance[0] @ part if size else 1
             factors.append(basis.standardised(shape))
             sizes.append(size)
-        return Products(factors, sizes)
+        return Products(Additive(factors), sizes)
 
     def modified(self, coefficients: np.ndarray, columns: Set[int], count: int) -> list["Modified"]:
         """For the strongest curves among `columns`, their products with any curve of another."""
@@ -76,12 +68,12 @@ class Additive:
             if size and basis.column in columns
         ]
         return [
-            Modified([basis for basis in self.bases if basis.column != modifier[0]], modifier)
+            Modified([basis for basis in self.bases if basis.column != modifier.column], modifier)
             for modifier in strongest[:count]
         ]
 
     def by_column(self, reading: Reading) -> dict[int, Reading]:
-        spans = zip(self.bases, _spans(map(len, self.roughness)), reading.evidence[:, None])
+        spans = zip(self.bases, self._spans, reading.evidence[:, None])
         return {
             basis.column: Reading(reading.precision[span], reading.score[span], evidence)
             for basis, span, evidence in spans
@@ -95,14 +87,20 @@ class Additive:
         ]
         return Reading(*map(np.concatenate, zip(*parts)))
 
-    def _raw(self, coefficients: np.ndarray) -> list[tuple[Basis, np.ndarray]]:
-        """Each basis, with the coefficients of its raw features."""
-        spans = zip(self.bases, _spans(map(len, self.roughness)))
-        return [(basis, basis.components[0] @ coefficients[span]) for basis, span in spans]
+    @cached_property
+    def _hats(self) -> Hats:
+        return Hats([basis.grid for basis in self.bases])
+
+    @cached_property
+    def _spans(self) -> Sequence[slice]:
+        return [slice(*ends) for ends in pairwise(accumulate(map(len, self.roughness), initial=0))]
+
+    def _parts(self, coefficients: np.ndarray) -> Iterable[tuple[Basis, np.ndarray]]:
+        return zip(self.bases, (coefficients[span] for span in self._spans))
 
     def _by_size(self, coefficients: np.ndarray) -> list[tuple[float, Basis, np.ndarray]]:
-        """The same after each curve's standard deviation, largest first."""
-        sized = [(basis.deviation(part), basis, part) for basis, part in self._raw(coefficients)]
+        """Each basis and its coefficients, after their curve's standard deviation, largest first."""
+        sized = [(basis.deviation(part), basis, part) for basis, part in self._parts(coefficients)]
         return sorted(sized, key=lambda each: -each[0])
 
 
@@ -113,19 +111,25 @@ class Modified(Additive):
     They find a column that matters only together with that one, in a shape of its own.
     """
 
-    modifier: Term  # with mean 0 and variance 1
+    modifier: Basis  # of one component
 
     def between(self, share_between: dict[int, float]) -> list[float]:
-        return [share * share_between[self.modifier[0]] for share in super().between(share_between)]
+        modifier = share_between[self.modifier.column]
+        return [share * modifier for share in super().between(share_between)]
 
-    def fill(self, X: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
-        super().fill(X, rows, out)
-        out -= np.concatenate([basis.moments[0] for basis in self.bases])[:, None]
-        out *= _heights([self.modifier], X, rows)
+    def fill(self, X: np.ndarray, rows: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
+        super().fill(X, rows, scale * self._modifier.values(X, rows, np.ones(1)), out)
 
-    def trend(self, coefficients: np.ndarray) -> tuple[Trend, float]:
-        curves = super().trend(coefficients)[0].curves()
-        return Trend.of(products=[(self.modifier, curve) for curve in curves]), 0.0
+    def values(self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        return super().values(X, rows, coefficients) * self._modifier.values(X, rows, np.ones(1))
+
+    def trend(self, coefficients: np.ndarray) -> Trend:
+        modifier = self.modifier.term(np.ones(1))
+        return Trend.of(products=[(modifier, term) for term in super().trend(coefficients).curves()])
+
+    @cached_property
+    def _modifier(self) -> Additive:
+        return Additive([self.modifier])
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,62 +140,60 @@ class Products:
     columns, whose single products are each too faint.
     """
 
-    factors: list[Term]  # with mean 0 and variance 1
+    factors: Additive  # of one component each
     sizes: list[float]  # of their columns' curves, largest first
 
     @cached_property
     def pairs(self) -> list[tuple[int, int]]:
-        return list(combinations(range(len(self.factors)), 2))
+        return list(combinations(range(len(self.sizes)), 2))
 
     @cached_property
-    def mixing(self) -> np.ndarray:
-        """(groups, pairs) each group's weights on the products."""
+    def square(self) -> np.ndarray | None:
+        """The last term's weights on the pairs, unless it would repeat one of them."""
         square = np.array([self.sizes[i] * self.sizes[j] for i, j in self.pairs])
-        if np.count_nonzero(square) < 2:
-            return np.eye(len(square))
-        return np.vstack([np.eye(len(square)), square / np.linalg.norm(square)])
+        return square / np.linalg.norm(square) if np.count_nonzero(square) > 1 else None
 
-    @property
+    @cached_property
     def columns(self) -> list[set[int]]:
         """Of each group. The strongest pair stands for the square."""
-        pairs = (self.pairs + self.pairs[:1])[: len(self.mixing)]
-        return [{self.factors[i][0], self.factors[j][0]} for i, j in pairs]
-
-    @property
-    def width(self) -> int:
-        return len(self.pairs)
-
-    def to_components(self, raw: np.ndarray) -> np.ndarray:
-        return np.concatenate([self.mixing @ raw[:, :-2], raw[:, -2:]], axis=1)
+        bases = self.factors.bases
+        pairs = self.pairs if self.square is None else self.pairs + self.pairs[:1]
+        return [{bases[i].column, bases[j].column} for i, j in pairs]
 
     @property
     def roughness(self) -> list[np.ndarray]:
-        return [np.ones(1)] * len(self.mixing)
+        return [np.ones(1)] * len(self.columns)
 
     def between(self, share_between: dict[int, float]) -> list[float]:
         return [share_between[one] * share_between[other] for one, other in self.columns]
 
-    def fill(self, X: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
-        values = _heights(self.factors, X, rows)
-        for term, (i, j) in zip(out, self.pairs):
-            np.multiply(values[i], values[j], out=term)
+    def fill(self, X: np.ndarray, rows: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
+        heights, (first, second) = self._heights(X, rows).T.copy(), np.transpose(self.pairs)
+        products = (heights * scale)[first] * heights[second]
+        out[:, : len(products)] = products.T
+        if self.square is not None:
+            out[:, len(products)] = self.square @ products
 
-    def trend(self, coefficients: np.ndarray) -> tuple[Trend, float]:
-        products = []
-        for (i, j), factor in zip(self.pairs, coefficients @ self.mixing):
-            if factor:
-                column, (knots, heights, missing) = self.factors[i]
-                scaled = Curve(knots, heights * factor, missing * factor)
-                products.append(((column, scaled), self.factors[j]))
-        return Trend.of(products=products), 0.0
+    def values(self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        heights = self._heights(X, rows)
+        return np.einsum("ij,ij->i", heights @ self._form(coefficients), heights)
 
+    def trend(self, coefficients: np.ndarray) -> Trend:
+        bases, form = self.factors.bases, self._form(coefficients)
+        return Trend.of(
+            products=[
+                (bases[i].term(form[i, j, None]), bases[j].term(np.ones(1)))
+                for i, j in zip(*form.nonzero())
+            ]
+        )
 
-def _heights(terms: list[Term], X: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """(terms, rows)."""
-    columns = np.array([column for column, _ in terms])
-    side_by_side = Trend.of([(i, curve) for i, (_, curve) in enumerate(terms)])
-    return side_by_side.predict(X[rows[:, None], columns], 1, by_column=True).T.copy()
+    def _form(self, coefficients: np.ndarray) -> np.ndarray:
+        """(factors, factors), upper triangular: each product's whole coefficient."""
+        own, form = coefficients[: len(self.pairs)], np.zeros((len(self.sizes),) * 2)
+        form[*zip(*self.pairs)] = own if self.square is None else own + coefficients[-1] * self.square
+        return form
 
-
-def _spans(sizes: Iterable[int]) -> list[slice]:
-    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+    def _heights(self, X: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        heights = np.empty((len(rows), len(self.sizes)))
+        self.factors.fill(X, rows, np.ones(len(rows)), heights)
+        return heights

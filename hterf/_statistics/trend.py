@@ -2,30 +2,30 @@
 
 from collections.abc import Set
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from hterf._scoring.model import Ensemble
-from hterf._scoring.threads import map_threads
-from hterf._scoring.trend import Trend
+from hterf._scoring.threads import map_threads, share_rows
 from hterf._statistics import sparse_ridge
-from hterf._statistics.basis import Basis, bases_of
+from hterf._statistics.basis import Basis, bases_of, strengths
 from hterf._statistics.problem import NEGLIGIBLE, Fit, Problem
 from hterf._statistics.sparse_ridge import NO_TIES, Equations, Groups, Reading, Solution, Ties
 from hterf._statistics.terms import Additive, Products
 from hterf._training.grow import Nursery
 from hterf._training.sampling import N_FOLDS, assign_folds
 
-MOST_FEATURES = 400  # beyond this, columns are screened
+MOST_TERMS = 400  # beyond this, columns are screened
 MOST_SEGMENTS = 12
 LEAST_ROWS = 25  # effective; on fewer, a trend can pass through the rows by chance
 MOST_ROWS = 2_000_000  # more would add time and little precision
 FAVOUR = 5.0  # in screening, as much as a z of 2.4
 CELLS_PER_CHUNK = 1 << 17
-LEAST_CHUNK = 4096  # rows
-MOST_TASKS = 16  # fixed, so that the order of sums does not depend on the threads
+LEAST_CHUNK = 512  # rows
+TASKS_PER_FOLD = 4  # at most; fixed, so that the order of sums does not depend on the threads
+PRODUCTS_PER_WALK = 256  # so many of a Gram matrix take about as long as a walk down a tree
 ROUNDS, FOLD_ROUNDS = 6, 1  # a fold starts from the prior that all the rows gave
 PRODUCT_Z = 2.0
 PROBABLE = 0.8  # the posterior chance of a curve at which a column counts as used
@@ -49,12 +49,14 @@ class TrendFitter:
         self.treated = sample.treated
         n_segments = int(np.clip(round(1.1 * len(sample.X) ** 0.25), 3, MOST_SEGMENTS))
         effective_rows = sample.weight.sum() ** 2 / (sample.weight @ sample.weight)
-        self.bases = bases_of(nursery.columns, n_segments) if effective_rows >= LEAST_ROWS else []
+        enough = effective_rows >= LEAST_ROWS
+        self.bases = bases_of(nursery.columns, n_segments, self.n_jobs) if enough else []
+        self._confined: dict[int, Basis] = {}
         n_folds = min(N_FOLDS, nursery.units.count)
         folds = assign_folds(sample, n_folds, nursery.next_seed())
         self.folds = [np.flatnonzero(folds == fold) for fold in range(n_folds)]
         stride = -(-len(folds) // MOST_ROWS)
-        self.fitted_folds = [rows[::stride] for rows in self.folds]
+        self.fitted_folds = [rows[::stride].copy() for rows in self.folds]
         self.n_fitted = sum(map(len, self.fitted_folds))
 
     def fit(
@@ -74,8 +76,8 @@ class TrendFitter:
         if not self.bases or remaining.loss < NEGLIGIBLE:
             return None
         favoured = baseline.columns if baseline else set()
-        bases = self.bases if problem.treated is None else self._confined_bases
-        terms = Additive(self._screened(bases, remaining, favoured))
+        bases = self._screened(remaining, favoured)
+        terms = Additive(bases if problem.treated is None else [*map(self._confine, bases)])
         ties = None
         if baseline and baseline.readings:
             # With a share s treated, a curve of the effect is s times as large in the baseline
@@ -97,7 +99,7 @@ class TrendFitter:
         ]
         for terms in interactions:
             remaining = problem.less(fit)
-            if not terms.width or remaining.loss < NEGLIGIBLE:
+            if not terms.columns or remaining.loss < NEGLIGIBLE:
                 break
             solved = self._solve(terms, remaining, columns)
             if sparse_ridge.evidence_alone(solved.equations, solved.groups) > 0:
@@ -123,32 +125,26 @@ class TrendFitter:
         ties = ties or [NO_TIES] * (len(self.folds) + 1)
         return Solved(self, terms, groups, self._moments(terms, problem), ties)
 
-    @cached_property
-    def _confined_bases(self) -> list[Basis]:
+    def _confine(self, basis: Basis) -> Basis:
         """An effect's curves are flat beyond the values that both arms reach."""
-        arms = self.treated[:, None], ~self.treated[:, None]
-        lows = np.maximum(*(np.fmin.reduce(self.X, where=arm, initial=np.inf) for arm in arms))
-        highs = np.minimum(*(np.fmax.reduce(self.X, where=arm, initial=-np.inf) for arm in arms))
-        return [basis.within(lows[basis.column], highs[basis.column]) for basis in self.bases]
+        if basis.column not in self._confined:
+            x = self.X[:, basis.column].copy()
+            arms = x.compress(self.treated), x.compress(~self.treated)
+            low = max(np.fmin.reduce(arm, initial=np.inf) for arm in arms)
+            high = min(np.fmax.reduce(arm, initial=-np.inf) for arm in arms)
+            self._confined[basis.column] = basis.within(low, high)
+        return self._confined[basis.column]
 
-    def _screened(self, bases: list[Basis], problem: Problem, favoured: Set[int]) -> list[Basis]:
-        """The columns that say most on their own, up to MOST_FEATURES raw features."""
-        widths = np.array([basis.width for basis in bases])
-        if widths.sum() <= MOST_FEATURES:
-            return bases
-        noise = problem.variance_of_sum(problem.pull) + NEGLIGIBLE
-
-        def strength(basis: Basis) -> float:
-            x, raw = self.X[:, basis.column], np.zeros(basis.width)
-            for begin in range(0, len(x), step := CELLS_PER_CHUNK // basis.width):
-                rows = slice(begin, begin + step)
-                raw += basis.features(x[rows]) @ problem.pull[rows]
-            squares = np.cumsum((raw @ basis.components[0]) ** 2 / noise - 1)
-            excess = float(np.max(squares / np.sqrt(np.arange(1, len(squares) + 1))))
-            return excess + FAVOUR * (basis.column in favoured)
-
-        order = np.argsort([-strength(basis) for basis in bases], kind="stable")
-        return [bases[i] for i in np.sort(order[np.cumsum(widths[order]) <= MOST_FEATURES])]
+    def _screened(self, problem: Problem, favoured: Set[int]) -> list[Basis]:
+        """The columns that say most on their own, up to MOST_TERMS components."""
+        widths = np.array([len(basis.roughness) for basis in self.bases])
+        if widths.sum() <= MOST_TERMS:
+            return self.bases
+        pull = problem.pull / np.sqrt(problem.variance_of_sum(problem.pull) + NEGLIGIBLE)
+        strength = strengths(self.bases, self.X, pull, self.n_jobs)
+        strength += [FAVOUR * (basis.column in favoured) for basis in self.bases]
+        order = np.argsort(-strength, kind="stable")
+        return [self.bases[i] for i in np.sort(order[np.cumsum(widths[order]) <= MOST_TERMS])]
 
     def _inflation(self, terms: Terms, problem: Problem) -> np.ndarray:
         """Weights, unequal noise and clusters all make a score noisier than its Gram matrix says.
@@ -168,34 +164,32 @@ class TrendFitter:
         assert self.cluster is not None
         shares, sizes = {}, np.bincount(self.cluster)
         for basis in self.bases:
-            line = Trend.of([(basis.column, basis.curve(basis.components[0][:, 0]))])
-            x = line.predict(self.X, self.n_jobs)[:, 0]
+            first = np.eye(len(basis.roughness))[0]
+            x = Additive([basis]).values(self.X, np.arange(len(self.X)), first)
             between = np.bincount(self.cluster, x) ** 2 / sizes
             shares[basis.column] = between.sum() / (x @ x + NEGLIGIBLE)
         return shares
 
-    def _moments(self, terms: Terms, problem: Problem) -> np.ndarray:
-        """For each fold, the weighted products of (factor x components, factor, outcome)."""
-        root, width = np.sqrt(problem.weight), terms.width + 2
-        n_chunks = -(-self.n_fitted // max(LEAST_CHUNK, CELLS_PER_CHUNK // width))
-        folds = [np.array_split(rows, n_chunks) for rows in self.fitted_folds]
+    def _moments(self, terms: Terms, problem: Problem) -> list[np.ndarray]:
+        """For each fold, the weighted products of (factor x terms, factor, outcome)."""
+        root, width = np.sqrt(problem.weight), sum(map(len, terms.roughness)) + 2
+        step = max(LEAST_CHUNK, CELLS_PER_CHUNK // width)
+        n_parts = min(TASKS_PER_FOLD, -(-len(self.fitted_folds[0]) // step))
 
-        def products(chunks: np.ndarray) -> np.ndarray:
-            total = np.zeros((len(self.folds), width, width))
-            for chunk in chunks:  # a part of each fold
-                parts = [pieces[chunk] for pieces in folds]
-                rows = np.concatenate(parts)
-                features = np.ones((width, len(rows)))
-                terms.fill(self.X, rows, features[:-2])
-                features[:-1] *= root[rows] * problem.factor[rows]
-                features[-1] = root[rows] * problem.outcome[rows]
-                edges = np.cumsum([len(part) for part in parts[:-1]])
-                total += [part @ part.T for part in np.split(features, edges, axis=1)]
+        def products(part: np.ndarray) -> np.ndarray:
+            total, features = np.zeros((width, width)), np.empty((min(step, len(part)), width))
+            for begin in range(0, len(part), step):
+                rows = part[begin : begin + step]
+                chunk, scale = features[: len(rows)], root[rows] * problem.factor[rows]
+                terms.fill(self.X, rows, scale, chunk)
+                chunk[:, -2], chunk[:, -1] = scale, root[rows] * problem.outcome[rows]
+                total += chunk.T @ chunk
             return total
 
-        tasks = np.array_split(range(n_chunks), min(n_chunks, MOST_TASKS))
-        raw = sum(map_threads(products, tasks, self.n_jobs)) if n_chunks > 1 else products(tasks[0])
-        return terms.to_components(terms.to_components(np.asarray(raw)).swapaxes(1, 2))
+        parts = [part for rows in self.fitted_folds for part in np.array_split(rows, n_parts)]
+        work = self.n_fitted * width**2 // PRODUCTS_PER_WALK
+        totals = list(map_threads(products, parts, self.n_jobs, work))
+        return [reduce(np.add, totals[i : i + n_parts]) for i in range(0, len(totals), n_parts)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,12 +199,12 @@ class Solved(Generic[Terms]):
     fitter: TrendFitter
     terms: Terms
     groups: Groups
-    moments: np.ndarray
+    moments: list[np.ndarray]  # of each fold
     ties: list[Ties]  # without each fold and last from all the rows
 
     @cached_property
     def total(self) -> np.ndarray:
-        return self.moments.sum(axis=0)
+        return reduce(np.add, self.moments)
 
     @cached_property
     def equations(self) -> Equations:
@@ -234,24 +228,29 @@ class Solved(Generic[Terms]):
             for rows, own, ties in zip(self.fitter.fitted_folds, self.moments, self.ties)
         ]
 
-    @cached_property
-    def model(self) -> Ensemble:
-        return self._model(self.whole, self.total)
-
     def cross_fitted(self) -> Fit:
-        X = self.fitter.X
-        held_out = np.empty(len(X))
+        held_out = np.empty(len(self.fitter.X))
         for rows, solution, own in zip(self.fitter.folds, self.folds, self.moments):
-            held_out[rows] = self.values(self._model(solution, self.total - own), X[rows])
-        return Fit.of(self.model, held_out)
+            held_out[rows] = self._values(solution, self.total[-2] - own[-2], rows)
+        constant = _constant(self.whole, self.total[-2])
+        return Fit.of(Ensemble(constant, self.terms.trend(self.whole.coefficients)), held_out)
 
-    def values(self, model: Ensemble, X: np.ndarray) -> np.ndarray:
-        return model.constant + model.trend.predict(X, self.fitter.n_jobs)[:, 0]
+    def in_sample(self) -> np.ndarray:
+        return self._values(self.whole, self.total[-2], np.arange(len(self.fitter.X)))
 
-    def _model(self, solution: Solution, moments: np.ndarray) -> Ensemble:
-        trend, offset = self.terms.trend(solution.coefficients)
-        constant = (moments[-2, -1] - moments[-2, :-2] @ solution.coefficients) / moments[-2, -2]
-        return Ensemble(float(constant + offset), trend)
+    def _values(self, solution: Solution, sums: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        X, values = self.fitter.X, np.empty(len(rows))
+
+        def fill(begin: int, end: int) -> None:
+            values[begin:end] = self.terms.values(X, rows[begin:end], solution.coefficients)
+
+        share_rows(fill, len(rows), len(self.groups.starts), self.fitter.n_jobs)
+        return values + _constant(solution, sums)
+
+
+def _constant(solution: Solution, sums: np.ndarray) -> float:
+    """The intercept, from the factor's row of the moments."""
+    return float((sums[-1] - sums[:-2] @ solution.coefficients) / sums[-2])
 
 
 def _equations(moments: np.ndarray, n_rows: int) -> Equations:
