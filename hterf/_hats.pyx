@@ -16,9 +16,13 @@ cpdef enum Hat:
     OTHER_LEVEL
     FIRST_KNOT
 
-ctypedef struct Place:
-    Py_ssize_t low, high  # hats, numbered within the column
-    double share  # of the high one
+cdef enum:
+    TILE = 64  # values that are placed side by side, so that their searches overlap
+
+ctypedef struct Places:
+    double values[TILE]
+    Py_ssize_t hats[TILE]  # numbered within the column
+    double shares[TILE]  # of the hat after that one
 
 
 @cython.final
@@ -27,84 +31,116 @@ cdef class Hats:
 
     cdef const Py_ssize_t[::1] columns, starts
     cdef const uint8_t[::1] categorical
-    cdef const double[::1] knots  # with a place for every hat
+    cdef const double[::1] knots, slopes  # with a place for every hat, and one more
 
     def __init__(self, grids):
         no_knots = np.zeros(FIRST_KNOT)
         self.columns = np.array([grid.column for grid in grids], np.intp)
         self.categorical = np.array([grid.n_levels > 0 for grid in grids], np.uint8)
         self.starts = np.cumsum([0] + [FIRST_KNOT + len(grid.knots) for grid in grids], 0, np.intp)
-        self.knots = np.concatenate([part for grid in grids for part in (no_knots, grid.knots)])
+        knots = np.concatenate([part for grid in grids for part in (no_knots, grid.knots)] + [[0]])
+        self.knots = knots
+        # Of halves, because the difference of two finite knots may overflow.
+        self.slopes = 1 / np.maximum(np.diff(knots / 2), np.finfo(float).tiny)
 
-    cdef inline Place place(self, Py_ssize_t grid, double x) noexcept nogil:
+    cdef void place(self, Py_ssize_t grid, Places* places, Py_ssize_t count) noexcept nogil:
+        """Find the hats of the first `count` values."""
         cdef const double* knots = &self.knots[self.starts[grid]]
-        cdef Py_ssize_t last = self.starts[grid + 1] - self.starts[grid] - 1
-        cdef Py_ssize_t low = FIRST_KNOT, count = last - low + self.categorical[grid], half
-        cdef double share
-        if x != x:
-            return Place(MISSING_VALUE, MISSING_VALUE, 0)
-        if not count:
-            return Place(low, low, 0)
-        while count > 1:
-            half = count >> 1
-            low += half * (knots[low + half] <= x)
-            count -= half
-        if self.categorical[grid]:
-            low = OTHER_LEVEL + (low - OTHER_LEVEL) * (knots[low] == x)
-            return Place(low, low, 0)
-        # Halves, because the difference of two finite knots may overflow.
-        share = (x / 2 - knots[low] / 2) / (knots[low + 1] / 2 - knots[low] / 2)
-        return Place(low, low + 1, min(max(share, 0.0), 1.0))
+        cdef const double* slopes = &self.slopes[self.starts[grid]]
+        cdef Py_ssize_t n_knots = self.starts[grid + 1] - self.starts[grid] - FIRST_KNOT
+        cdef bint ordered = not self.categorical[grid]
+        cdef Py_ssize_t i, hat, half, n_choices = n_knots - ordered
+        cdef double x, share, most = ordered and n_knots > 1
+        for i in range(count):
+            places.hats[i] = FIRST_KNOT
+        while n_choices > 1:
+            half = n_choices >> 1
+            for i in range(count):
+                places.hats[i] += half & -(knots[places.hats[i] + half] <= places.values[i])
+            n_choices -= half
+        for i in range(count):
+            x, hat = places.values[i], places.hats[i]
+            share = (x / 2 - knots[hat] / 2) * slopes[hat]
+            share = share if share > 0 else 0.0
+            places.shares[i] = share if share < most else most
+            hat = OTHER_LEVEL + (hat - OTHER_LEVEL) * (ordered | (knots[hat] == x))
+            places.hats[i] = hat * (x == x)
 
     def interpolate(
         self, tables, const double[:, ::1] X, const Py_ssize_t[::1] rows,
         const double[::1] scale, double[:, ::1] out,
     ):
         """Write each row's heights in the (hats, k) tables, times its scale, side by side."""
-        cdef const double[::1] heights = np.concatenate(tables, axis=None)
         cdef const Py_ssize_t[::1] widths = np.array([each.shape[1] for each in tables], np.intp)
-        cdef Py_ssize_t i, grid, k, width
+        # The last hat's share of the one after it is 0, but that is read too.
+        cdef const double[::1] heights = np.concatenate([*tables, tables[len(tables) - 1]], None)
+        cdef Py_ssize_t begin = 0, count, i, grid, k, width, offset
         cdef const double* table
+        cdef const double* low
         cdef double* target
-        cdef double low_weight, high_weight
-        cdef Place place
+        cdef double share, factor
+        cdef Places places
         with nogil:
-            for i in range(rows.shape[0]):
-                table, target = &heights[0], &out[i, 0]
+            while begin < rows.shape[0]:
+                count, table, offset = min(TILE, rows.shape[0] - begin), &heights[0], 0
                 for grid in range(self.columns.shape[0]):
-                    place, width = self.place(grid, X[rows[i], self.columns[grid]]), widths[grid]
-                    low_weight, high_weight = (1 - place.share) * scale[i], place.share * scale[i]
-                    for k in range(width):
-                        target[k] = (
-                            low_weight * table[place.low * width + k]
-                            + high_weight * table[place.high * width + k]
-                        )
+                    for i in range(count):
+                        places.values[i] = X[rows[begin + i], self.columns[grid]]
+                    self.place(grid, &places, count)
+                    width = widths[grid]
+                    for i in range(count):
+                        low, target = table + places.hats[i] * width, &out[begin + i, offset]
+                        share, factor = places.shares[i], scale[begin + i]
+                        for k in range(width):
+                            target[k] = factor * (low[k] + share * (low[width + k] - low[k]))
                     table += (self.starts[grid + 1] - self.starts[grid]) * width
-                    target += width
+                    offset += width
+                begin += count
 
     def sums(self, const double[:, ::1] X, const double[::1] weight):
         """For each hat, the sum over the rows of its value times the weight."""
-        cdef double[::1] sums = np.zeros(self.knots.shape[0])
-        cdef Py_ssize_t row, grid
-        cdef Place place
+        cdef double[:, ::1] sums = np.zeros((self.slopes.shape[0], 2))
+        cdef Py_ssize_t begin = 0, count, i, grid
+        cdef double* own
+        cdef Places places
         with nogil:
-            for row in range(X.shape[0]):
+            while begin < X.shape[0]:
+                count = min(TILE, X.shape[0] - begin)
                 for grid in range(self.columns.shape[0]):
-                    place = self.place(grid, X[row, self.columns[grid]])
-                    sums[self.starts[grid] + place.low] += (1 - place.share) * weight[row]
-                    sums[self.starts[grid] + place.high] += place.share * weight[row]
-        return np.asarray(sums)
+                    for i in range(count):
+                        places.values[i] = X[begin + i, self.columns[grid]]
+                    self.place(grid, &places, count)
+                    for i in range(count):
+                        own = &sums[self.starts[grid] + places.hats[i], 0]
+                        own[0] += weight[begin + i]
+                        own[1] += weight[begin + i] * places.shares[i]
+                begin += count
+        return _shared(*np.asarray(sums).T)
 
     def moments(self, const double[:, ::1] values):
         """From (grids, m) values, each hat's mean, and the mean of its product with the next."""
-        cdef double[:, ::1] sums = np.zeros((2, self.knots.shape[0]))
-        cdef Py_ssize_t i, grid
-        cdef Place place
+        cdef double[:, ::1] sums = np.zeros((self.slopes.shape[0], 3))
+        cdef Py_ssize_t begin, count, i, grid
+        cdef double* own
+        cdef Places places
         with nogil:
             for grid in range(self.columns.shape[0]):
-                for i in range(values.shape[1]):
-                    place = self.place(grid, values[grid, i])
-                    sums[0, self.starts[grid] + place.low] += 1 - place.share
-                    sums[0, self.starts[grid] + place.high] += place.share
-                    sums[1, self.starts[grid] + place.low] += place.share * (1 - place.share)
-        return np.asarray(sums) / values.shape[1]
+                begin = 0
+                while begin < values.shape[1]:
+                    count = min(TILE, values.shape[1] - begin)
+                    for i in range(count):
+                        places.values[i] = values[grid, begin + i]
+                    self.place(grid, &places, count)
+                    for i in range(count):
+                        own = &sums[self.starts[grid] + places.hats[i], 0]
+                        own[0] += 1
+                        own[1] += places.shares[i]
+                        own[2] += places.shares[i] * (1 - places.shares[i])
+                    begin += count
+        whole, passed, with_next = np.asarray(sums).T / values.shape[1]
+        return np.array([_shared(whole, passed), with_next])
+
+
+def _shared(whole, passed):
+    """What each hat keeps of the whole, and gets from the hat before it."""
+    return whole - passed + np.roll(passed, 1)

@@ -29,20 +29,30 @@ def nearest_usable(const int32_t[::1] jump, const uint8_t[::1] usable):
     return np.asarray(source)
 
 
-def shrink(const int32_t[::1] jump, const double[::1] raw, const double[:, ::1] kept):
+def shrink(
+    const int32_t[::1] jump, const double[:, ::1] raw, const double[::1] penalties,
+    const uint8_t[::1] fading, const double[::1] sureness,
+):
     """Values (nodes, rules): a child's is its parent's plus a share of their raw difference.
 
-    `kept` is (splits, rules). Roots are 0: a forest models the departures from a constant.
+    `raw` has each node's estimate and its size n. The share is n / (n + penalty), times the
+    split's sureness if the rule is fading. Roots are 0: a forest models departures from a constant.
     """
     cdef Py_ssize_t node, left, k, split = 0
-    cdef double[:, ::1] value = np.zeros((jump.shape[0], kept.shape[1]))
+    cdef double[:, ::1] value = np.zeros((jump.shape[0], penalties.shape[0]))
+    cdef double size, kept, to_left, to_right
     with nogil:
         for node in range(jump.shape[0]):
             left = node + jump[node]
-            for k in range(kept.shape[1] if left > node else 0):
-                value[left, k] = value[node, k] + (raw[left] - raw[node]) * kept[split, k]
-                value[left + 1, k] = value[node, k] + (raw[left + 1] - raw[node]) * kept[split, k]
-            split += left > node
+            if left == node:
+                continue
+            size = raw[node, 1]
+            to_left, to_right = raw[left, 0] - raw[node, 0], raw[left + 1, 0] - raw[node, 0]
+            for k in range(penalties.shape[0]):
+                kept = size / (size + penalties[k]) * (sureness[split] if fading[k] else 1)
+                value[left, k] = value[node, k] + to_left * kept
+                value[left + 1, k] = value[node, k] + to_right * kept
+            split += 1
     return np.asarray(value)
 
 

@@ -26,8 +26,10 @@ def test_nearest_usable_ancestor():
 
 
 def test_shrink_keeps_a_share_of_each_step_from_the_root():
-    kept = np.array([[1, 0, 0.5], [1, 0, 0], [1, 0, 0.25], [1, 0, 0.1]])
-    whole, none, part = shrink(JUMP, VALUE, kept).T
+    raw = np.column_stack([VALUE, COVER])
+    sureness = np.array([1, 0, 0.875, 0.2])
+    fading = np.array([0, 0, 1], np.uint8)
+    whole, none, part = shrink(JUMP, raw, np.array([0, np.inf, 10]), fading, sureness).T
     assert_allclose(whole, VALUE - np.repeat([1.5, 7, 2], [7, 1, 3]))
     assert_array_equal(none, 0)
     assert_allclose(part, [0, -0.5, 0.75, -0.5, -0.5, 1, -1, 0, 0, -0.1, 0.1])

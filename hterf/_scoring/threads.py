@@ -10,7 +10,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Tree walks in one piece of a batch: long enough to pay for a thread, short enough for Ctrl-C.
-LEAST_WORK, MOST_WORK = 1 << 16, 1 << 22
+LEAST_WORK, MOST_WORK = 1 << 15, 1 << 22
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -23,6 +23,11 @@ def thread_count(n_jobs: int | None) -> int:
     return max(1, (cores or 1) + 1 + (n_jobs or -1))
 
 
+def worth_sharing(work: float) -> bool:
+    """Whether so many walks down a tree take longer than starting threads."""
+    return work >= 2 * LEAST_WORK
+
+
 def map_threads(
     function: Callable[[Item], Result],
     items: Iterable[Item],
@@ -33,14 +38,16 @@ def map_threads(
 
     Unless that is small, the calling thread only waits, so that it can be interrupted.
     """
-    if work < 2 * LEAST_WORK:
+    if not worth_sharing(work):
         yield from map(function, items)
         return
     from concurrent.futures import ThreadPoolExecutor  # slow to import, and one row needs none
 
     pool = ThreadPoolExecutor(thread_count(n_jobs))
     try:
-        yield from pool.map(function, items)
+        # The first thread starts the others. Started from here, while this core is still busy,
+        # one of them would often wait some milliseconds on the first one's core.
+        yield from pool.submit(lambda: pool.map(function, items)).result()
         pool.shutdown()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
@@ -51,7 +58,7 @@ def share_rows(
 ) -> None:
     """Call `function(begin, end)` on ranges that cover the rows."""
     work = n_rows * work_per_row
-    if work < 2 * LEAST_WORK:
+    if not worth_sharing(work):
         function(0, n_rows)
         return
     n_pieces = max(min(4 * thread_count(n_jobs), work // LEAST_WORK), work // MOST_WORK)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, logit
 
-from hterf._statistics.boosting import FOREST_Z, forest_step
+from hterf._statistics.boosting import useful_step
 from hterf._statistics.learners import cross_fit
 from hterf._statistics.plans import narrowed, pilot_plan
 from hterf._statistics.problem import Problem
@@ -87,8 +87,7 @@ def _log_odds(nursery: Nursery, trends: TrendFitter) -> np.ndarray:
     residual = sample.treated - expit(score)
     problem = Problem(residual, np.ones(len(score)), sample.weight, sample.cluster)
     plan = narrowed(pilot_plan(sample.X.shape), trend.columns, sample.X.shape[1])
-    step, _ = forest_step(nursery, problem, plan)
-    if step.z > FOREST_Z:
+    if step := useful_step(nursery, problem, plan):
         direction = step.direction.held_out
         for _ in range(3):
             slope, _ = _newton_problem(sample, score).slope(direction)

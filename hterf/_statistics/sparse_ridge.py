@@ -7,10 +7,13 @@ and sets the normal prior that gives the same mean. The grid's weights are learn
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
+
+from hterf import _priors
 
 DECAYS = np.array([2.0, 4.0, 12.0])  # as for a step, a smooth curve and a straight line
 SIZE_POWERS = np.linspace(0, 1, 10)
@@ -18,16 +21,28 @@ N_SHAPES = len(SIZE_POWERS) * len(DECAYS)
 LEAST_SHRINKAGE = 0.01  # a coefficient that keeps less of its estimate leaves the system
 PRIOR_USED, PRIOR_UNUSED = 1.0, 1.5  # imagined groups, for the chance that a group is used
 PRIOR_SHAPES = 3.0  # imagined groups, spread evenly over the grid
+EM_STEPS = 3  # on the grid's weights, in each round
 
 
 @dataclass(frozen=True, eq=False)
 class Groups:
-    starts: np.ndarray  # (groups,) first coefficient
+    edges: np.ndarray  # group g has the coefficients edges[g]:edges[g + 1]
     roughness: np.ndarray  # (coefficients,)
     inflation: np.ndarray  # (coefficients,) the variance of its score, over that of plain rows
     favoured: np.ndarray  # (groups,) bool: these learn their chance of being 0 apart
     # Groups that screening dropped. They count as unused, or the luckiest would seem the rule.
     n_dropped: int
+
+    @cached_property
+    def profile(self) -> np.ndarray:
+        """(coefficients, N_SHAPES) prior variances, over the size that each shape has."""
+        return np.tile(self.roughness[:, None] ** -DECAYS, len(SIZE_POWERS))
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """Of the groups that are not favoured and those that are, imagined ones included."""
+        real = np.bincount(self.favoured, minlength=2) + np.array([self.n_dropped, 0])
+        return real + PRIOR_USED + PRIOR_UNUSED
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,28 +110,37 @@ class Solution:
 def solve(
     equations: Equations, groups: Groups, ties: Ties, n_rounds: int, start: Prior | None = None
 ) -> Solution:
-    group = groups.starts.searchsorted(np.arange(len(groups.roughness)), "right") - 1
-    profile = groups.roughness[:, None] ** -DECAYS / equations.information
-    prior = start or _first_prior(30 * profile[:, 0], ties)
+    profile = groups.profile / equations.information
+    prior = start or _first_prior(30 * profile[:, 0], groups, ties)
     for round_ in range(n_rounds):
         bare_precision, bare_score, noise = _Posterior(equations, prior).without_own_priors()
         precision, score = (bare_precision, bare_score) / (noise * groups.inflation)
         # From just detectable up to all of the outcome's variance.
         sizes = 2 * noise * max(equations.squares / noise / 2, 10) ** SIZE_POWERS
-        grid = (profile[:, :, None] * sizes).reshape(-1, N_SHAPES)
+        grid = profile * sizes.repeat(len(DECAYS))
+        joint = precision + ties.precision
 
-        # These are (multiples, coefficients or groups, shapes).
-        signal = (precision + ties.precision)[..., None] * grid
-        uncertainty = grid / (1 + signal)
-        deviance = (score + ties.score)[..., None] ** 2 * uncertainty - np.log1p(signal)
-        by_tie = np.add.reduceat(deviance, groups.starts, axis=1) / 2
+        # These are (multiples, groups, shapes).
+        by_tie = _priors.log_factors(joint, score + ties.score, grid, groups.edges)
         by_tie += (np.log(prior.ties)[:, None] - ties.rival)[..., None]
-        evidence = np.logaddexp.reduce(by_tie)
-        chances, posterior, marginal = _learn_grid(evidence, prior.grid, groups)
-        weights = posterior[:, :-1] * np.exp(by_tie - evidence)
+        top = by_tie.max(axis=(0, 2), initial=0)
+        factors = np.exp(by_tie - top[:, None])
+
+        likelihood = np.column_stack([factors.sum(axis=0), np.exp(-top)])
+        chances = prior.grid.copy()
+        posterior = _priors.learn_chances(
+            likelihood,
+            chances,
+            groups.favoured.view(np.uint8),
+            groups.counts,
+            PRIOR_USED,
+            PRIOR_SHAPES / N_SHAPES,
+            EM_STEPS,
+        )
+        weights = factors * (posterior / (likelihood + 1e-300))[:, :-1]
 
         # The posterior mean is response x (score + the tie's score), summed over the ties.
-        response = (weights[:, group] * uncertainty).sum(axis=2)
+        response = _priors.responses(joint, weights, grid, groups.edges)
         shrinkage = np.minimum(response.sum(axis=0) * precision, 1 - 1e-10)
         variances = shrinkage / (1 - shrinkage) / bare_precision
         if round_:  # damped, or columns that explain each other would leave and return together
@@ -125,48 +149,27 @@ def solve(
         means = (response * ties.score).sum(axis=0) * (1 + variances * bare_precision)
         tied = weights.sum(axis=(1, 2)) + ties.imagined
         prior = Prior(means * (variances > 0), variances, chances, tied / tied.sum())
-    n_points = N_SHAPES * (len(evidence) + groups.n_dropped)
+    marginal = top + np.log((likelihood * chances).sum(axis=1))
+    total = np.exp(top - top.max()) @ likelihood[:, :-1].sum(axis=1) + 1e-300
     return Solution(
         _Posterior(equations, prior).coefficients,
         prior,
         Reading(precision, score, marginal),
         used=1 - posterior[:, -1],
-        evidence=float(np.logaddexp.reduce(evidence, axis=None) - np.log(n_points)),
+        evidence=float(top.max() + np.log(total / N_SHAPES / (len(top) + groups.n_dropped))),
     )
 
 
 def evidence_alone(equations: Equations, groups: Groups) -> float:
     """The evidence with each group on its own, where like terms cannot hide each other."""
-    nothing = _first_prior(np.zeros(len(groups.roughness)), NO_TIES)
+    nothing = _first_prior(np.zeros(len(groups.roughness)), groups, NO_TIES)
     return solve(equations, groups, NO_TIES, 1, nothing).evidence
 
 
-def _first_prior(variances: np.ndarray, ties: Ties) -> Prior:
-    grid = np.append(np.ones(N_SHAPES), N_SHAPES)
+def _first_prior(variances: np.ndarray, groups: Groups, ties: Ties) -> Prior:
+    grid = np.ones((len(groups.favoured), N_SHAPES + 1))
+    grid[:, -1] = N_SHAPES
     return Prior(0 * variances, variances, grid, ties.imagined / ties.imagined.sum())
-
-
-def _learn_grid(
-    evidence: np.ndarray, prior: np.ndarray, groups: Groups
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A few EM steps from (groups, N_SHAPES) log Bayes factors.
-
-    Returns the new prior, the posterior, and each group's log Bayes factor under that prior.
-    """
-    evidence = np.column_stack([evidence, np.zeros(len(evidence))])
-    top = evidence.max(axis=1)
-    likelihood = np.exp(evidence - top[:, None])
-    kind = groups.favoured.astype(np.intp)
-    n_groups = np.bincount(kind) + PRIOR_USED + PRIOR_UNUSED
-    n_groups[0] += groups.n_dropped
-    for _ in range(3):
-        posterior = likelihood * prior
-        posterior /= posterior.sum(axis=1, keepdims=True)
-        shapes = posterior[:, :-1].sum(axis=0) + PRIOR_SHAPES / N_SHAPES
-        used = np.bincount(kind, 1 - posterior[:, -1]) + PRIOR_USED
-        chance = (used / n_groups)[kind, None]
-        prior = np.concatenate([chance * (shapes / shapes.sum()), 1 - chance], axis=1)
-    return prior, posterior, top + np.log((likelihood * prior).sum(axis=1))
 
 
 class _Posterior:

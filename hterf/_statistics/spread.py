@@ -6,7 +6,7 @@ import numpy as np
 
 from hterf._scoring.bags import bag_moments
 from hterf._scoring.model import Spread
-from hterf._statistics.boosting import grow_on
+from hterf._statistics.boosting import target_of
 from hterf._statistics.centering import Centering
 from hterf._statistics.effect import Effect
 from hterf._statistics.plans import leaf_size, subsample
@@ -32,7 +32,7 @@ def fit_spread(nursery: Nursery, centering: Centering, effect: Effect) -> Spread
         subsampling=Subsampling(subsample(n_rows, 0.5), 0.5, BAG_SIZE),
         limits=replace(effect.plan.limits, min_leaf=leaf_size(n_rows, LEAST_LEAF, 0.12)),
     )
-    grown = grow_on(nursery, remaining, plan)
+    grown = nursery.grow(target_of(remaining), plan)
     bags = grown.with_values(grown.forest.value[:, 0]).averaged()
 
     # The richer the effect beside that forest's noise, the more hides below its resolution.

@@ -121,7 +121,7 @@ class TrendFitter:
         inflation = np.repeat(self._inflation(terms, problem.less(problem.best_constant())), sizes)
         roughness = np.concatenate(terms.roughness)
         favour = np.array([columns <= favoured for columns in terms.columns])
-        groups = Groups(sizes.cumsum() - sizes, roughness, inflation, favour, n_dropped)
+        groups = Groups(np.append(0, sizes.cumsum()), roughness, inflation, favour, n_dropped)
         ties = ties or [NO_TIES] * (len(self.folds) + 1)
         return Solved(self, terms, groups, self._moments(terms, problem), ties)
 
@@ -244,7 +244,7 @@ class Solved(Generic[Terms]):
         def fill(begin: int, end: int) -> None:
             values[begin:end] = self.terms.values(X, rows[begin:end], solution.coefficients)
 
-        share_rows(fill, len(rows), len(self.groups.starts), self.fitter.n_jobs)
+        share_rows(fill, len(rows), len(self.groups.favoured), self.fitter.n_jobs)
         return values + _constant(solution, sums)
 
 

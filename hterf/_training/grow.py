@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from hterf._nodes import depths
 from hterf._scoring.forest import Cells, Forest
-from hterf._scoring.threads import map_threads
+from hterf._scoring.threads import map_threads, worth_sharing
 from hterf._splitter import Criterion
 from hterf._training.sample import Sample
 from hterf._training.sampling import Stream, Subsampling, Units, draw_roles, random_keys
@@ -23,7 +23,7 @@ from hterf._tree import Grower
 
 NO_LIMIT = 2**31 - 1
 SECONDS_BEFORE_PROGRESS = 2
-LEAST_CELLS_TO_SHARE = 1 << 18  # over all trees; fewer take no longer than starting threads
+CELLS_PER_WALK = 2  # growing a tree on so many takes about as long as a walk down one
 ROWS_PER_BATCH = 1 << 18  # trees x rows: enough to hide Python's share, and still cache-sized
 
 
@@ -122,12 +122,16 @@ class Nursery:
         return grown.out_of_bag(self.columns.cells, self.n_jobs)
 
     def grow(self, target: Target, plan: Plan) -> Grown:
-        seed, cancelled = self.next_seed(), np.zeros(1, np.uint8)
+        return self.grow_some(target, plan, self.next_seed(), range(plan.n_trees))
+
+    def grow_some(self, target: Target, plan: Plan, seed: int, trees: range) -> Grown:
+        """Those trees of the forest that this seed gives."""
+        cancelled = np.zeros(1, np.uint8)
         grow_batch = _Job(self.columns, self.units, target, plan, seed, cancelled).grow
-        self.progress.total += plan.n_trees
+        self.progress.total += len(trees)
         batches = []
         try:
-            with closing(self._run(grow_batch, plan.n_trees)) as results:
+            with closing(self._run(grow_batch, trees)) as results:
                 for batch in results:
                     batches.append(batch)
                     self.progress.update(batch.forest.n_trees)
@@ -140,18 +144,18 @@ class Nursery:
             seed,
         )
 
-    def _run(self, grow_batch: Callable[[range], Grown], n_trees: int) -> Generator[Grown]:
+    def _run(self, grow_batch: Callable[[range], Grown], trees: range) -> Generator[Grown]:
         """Yield the batches in order. No tree depends on the batch that it falls in."""
         backend, _ = get_active_backend(prefer="threads")
         n_workers = backend.effective_n_jobs(self.n_jobs or -1)  # it heeds a container's quota
         if not isinstance(backend, ThreadingBackend):
-            tasks = map(delayed(grow_batch), _batches(n_trees, n_trees, n_workers))
+            tasks = map(delayed(grow_batch), _batches(trees, len(trees), n_workers))
             yield from Parallel(self.n_jobs or -1, prefer="threads")(tasks)
-        elif self.sample.X.size * n_trees < LEAST_CELLS_TO_SHARE:
-            yield grow_batch(range(n_trees))
         else:  # joblib would poll for results every 10 ms
+            work = self.sample.X.size * len(trees) // CELLS_PER_WALK
             most = max(1, ROWS_PER_BATCH // len(self.sample.X))
-            yield from map_threads(grow_batch, _batches(n_trees, most, n_workers), n_workers)
+            batches = _batches(trees, most, n_workers if worth_sharing(work) else 1)
+            yield from map_threads(grow_batch, batches, n_workers, work)
 
 
 @contextmanager
@@ -178,10 +182,11 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-def _batches(n_trees: int, most: int, n_workers: int) -> Iterable[range]:
+def _batches(trees: range, most: int, n_workers: int) -> Iterable[range]:
     """Equal shares of the trees, the same number for each worker."""
+    n_trees = len(trees)
     count = min(n_trees, -(-n_trees // (most * n_workers)) * n_workers)
-    return [range(n_trees * i // count, n_trees * (i + 1) // count) for i in range(count)]
+    return [trees[n_trees * i // count : n_trees * (i + 1) // count] for i in range(count)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ from hterf._scoring.threads import map_threads
 
 NO_RANK = 2**32 - 1
 ROW_BITS = 2**31 - 1
+CELLS_PER_GROUP = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,17 +38,14 @@ def sort_columns(X: np.ndarray, n_levels: np.ndarray, n_jobs: int | None) -> Sor
     missing_rank = np.full(n_columns, NO_RANK, np.uint32)
     n_values = np.empty(n_columns, np.intp)
 
-    def sort_group(columns: range) -> None:
-        # Neighbouring columns share cache lines, so they are copied out together.
-        group = np.ascontiguousarray(X[:, columns.start : columns.stop].T)
-        for column, values in zip(columns, group, strict=True):
-            order[column], n_values[column], any_missing = _sort_column(values)
-            if any_missing:
-                missing_rank[column] = n_values[column] - 1
+    def sort_group(some: slice) -> None:
+        order[some], n_values[some], any_missing = _sorted(np.ascontiguousarray(X[:, some].T))
+        missing_rank[some][any_missing] = n_values[some][any_missing] - 1
 
-    step = int(np.clip(4_000_000 // n_rows, 1, min(8, -(-n_columns // 2))))
-    groups = [range(n_columns)[begin : begin + step] for begin in range(0, n_columns, step)]
-    list(map_threads(sort_group, groups, n_jobs))
+    # Neighbouring columns share cache lines, so they are copied out together.
+    step = max(CELLS_PER_GROUP // n_rows, min(4_000_000 // n_rows, 8, n_columns // 2), 1)
+    groups = [slice(begin, begin + step) for begin in range(0, n_columns, step)]
+    list(map_threads(sort_group, groups, n_jobs, X.size))
 
     two_valued = n_values <= 2
     tied = (n_values < n_rows) | (missing_rank != NO_RANK) | (n_levels > 0)
@@ -66,19 +64,24 @@ def _pack_flags(X: np.ndarray, two_valued: np.ndarray, lowest: np.ndarray) -> np
     return np.ascontiguousarray(np.packbits(is_lowest, axis=1, bitorder="little").T)
 
 
-def _sort_column(values: np.ndarray) -> tuple[np.ndarray, int, bool]:
-    """The marked order, the number of distinct values, and whether NaN is one of them."""
-    missing = np.isnan(values)
-    any_missing = bool(missing.any())
-    if any_missing:  # NumPy's vector sort gives way to a slow one if it meets NaN
-        present = np.flatnonzero(~missing)
-        rows = np.concatenate([present[np.argsort(values[present])], np.flatnonzero(missing)])
+def _sorted(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each column's marked order, its number of distinct values, and whether NaN is one of them."""
+    changes = np.zeros(columns.shape, bool)
+    any_missing = np.isnan(columns).any(axis=1)
+    if any_missing.any():  # NumPy's vector sort gives way to a slow one if it meets NaN
+        rows = np.array([_missing_last(values) for values in columns])
     else:
-        rows = np.argsort(values)
-    ordered = values[rows]
-    changes = np.zeros(len(rows), bool)
-    changes[1:] = (ordered[1:] != ordered[:-1]) & ~np.isnan(ordered[:-1])
-    n_values = int(changes.sum()) + 1
-    if n_values < len(rows):  # that sort orders ties differently on each processor
-        rows = np.sort(np.cumsum(changes) << 32 | rows)
+        rows = np.argsort(columns)
+    ordered = columns.take(rows + np.arange(0, columns.size, columns.shape[1])[:, None])
+    changes[:, 1:] = (ordered[:, 1:] != ordered[:, :-1]) & ~np.isnan(ordered[:, :-1])
+    n_values = np.array([*map(np.count_nonzero, changes)]) + 1
+    for tied in np.flatnonzero(n_values < columns.shape[1]):
+        # That sort orders ties differently on each processor.
+        rows[tied] = np.sort(np.cumsum(changes[tied]) << 32 | rows[tied])
     return rows.astype(np.uint32) | changes.astype(np.uint32) << 31, n_values, any_missing
+
+
+def _missing_last(values: np.ndarray) -> np.ndarray:
+    missing = np.isnan(values)
+    present = np.flatnonzero(~missing)
+    return np.concatenate([present[np.argsort(values[present])], np.flatnonzero(missing)])

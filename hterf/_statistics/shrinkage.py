@@ -1,0 +1,104 @@
+"""Shrinks a forest's nodes toward their parents by several rules, and mixes the rules."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from hterf import _nodes
+from hterf._scoring.forest import Forest
+from hterf._scoring.model import Ensemble
+from hterf._statistics.problem import NEGLIGIBLE, STEEPEST, Fit, Problem, Step
+from hterf._training.grow import Grown, Nursery
+
+FADING_PENALTIES = 16, 256
+HALF_FADED = 18  # a sum of two squared z scores
+PRICE = 0.02  # of keeping a split, as a share of what an unshrunken one moves by chance
+
+
+class Shrunken(NamedTuple):
+    forest: Forest  # with a value for each rule
+    total: np.ndarray  # (rows, rules) sums over the trees that did not see the row
+    count: np.ndarray  # (rows,) of those trees
+
+
+def shrunken(nursery: Nursery, problem: Problem, grown: Grown) -> Shrunken:
+    n_rows, raw = len(problem.outcome), grown.forest
+    values = _nodes.shrink(raw.jump, raw.value, *rules(n_rows), _sureness(grown, problem))
+    forest = raw.with_values(values)
+    total = forest.predict(nursery.columns.cells, nursery.n_jobs, grown.in_bag)
+    return Shrunken(forest, total, grown.n_out_of_bag(n_rows))
+
+
+def rules(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each rule's penalty, and whether it also fades out the splits that are not sure."""
+    steady = np.append(1e-9, 8 * (max(2048, n_rows / 4) / 8) ** (np.arange(5) / 4))
+    penalties = np.append(steady, FADING_PENALTIES)
+    return penalties, (np.arange(len(penalties)) >= len(steady)).view(np.uint8)
+
+
+def _sureness(grown: Grown, problem: Problem) -> np.ndarray:
+    """(splits,) from 0 to 1, as the splitting and the estimation rows together bear each out."""
+    splits = np.flatnonzero(grown.forest.jump > 0)
+    left = splits + grown.forest.jump.take(splits)
+    (one, one_size), (other, other_size) = (
+        grown.forest.value.take(child, axis=0).T for child in (left, left + 1)
+    )
+    row_variance = max(problem.loss, NEGLIGIBLE) / problem.precision.mean()
+    information = one_size * other_size / (one_size + other_size + NEGLIGIBLE)
+    confirmed = (one - other) ** 2 * information / row_variance
+    ratio = np.minimum((grown.z_squared.take(splits) + confirmed) / HALF_FADED, 100)
+    odds = (ratio * ratio * ratio) ** 2
+    return odds / (1 + odds)
+
+
+class Mixture:
+    """The parts of a forest, with the rules mixed by their out-of-bag likelihood."""
+
+    def __init__(self, problem: Problem, parts: Sequence[Shrunken]) -> None:
+        forests, totals, counts = zip(*parts)
+        count = np.maximum(reduce(np.add, counts), 1)
+        held_out = np.divide(reduce(np.add, totals).T, count, order="C")
+        means = held_out @ problem.precision / problem.precision.sum()
+        held_out -= means[:, None]
+        along = held_out @ problem.pull
+        squares = np.einsum("j,ij,ij->i", problem.precision, held_out, held_out) + NEGLIGIBLE
+        slopes = np.clip(along / squares, 0, STEEPEST)
+        gains = slopes * (2 * along - slopes * squares)
+        self.noise = max(problem.loss - gains.max() / len(count), NEGLIGIBLE)
+        mix = np.exp((gains - gains.max()) / (2 * self.noise)) * (slopes + 1e-9)
+        self.problem, self.forests, self.mix = problem, forests, mix / mix.sum()
+        self.mean, self.held_out = float(means @ self.mix), self.mix @ held_out
+        self.slope, self.error = problem.slope(self.held_out)
+
+    @property
+    def z(self) -> float:
+        return self.slope / self.error
+
+    def step(self) -> Step:
+        price = PRICE * self.noise / self.problem.precision.mean()
+        forest = Forest.join(
+            [_pruned(part.with_values(part.value @ self.mix), price) for part in self.forests]
+        )
+        model = Ensemble(-self.mean, forest=forest.scaled(1 / forest.n_trees))
+        return Step(Fit.of(model, self.held_out), self.slope, self.error)
+
+
+def _pruned(forest: Forest, price: float) -> Forest:
+    """The forest without the subtrees whose values barely differ from their root's."""
+    stays, splits = _nodes.prune(forest.jump, forest.value[:, 0], forest.cover, price)
+    nodes = np.flatnonzero(stays)
+    number = np.empty(len(stays), np.int32)
+    number[nodes] = np.arange(len(nodes))
+    splits = splits.take(nodes)
+    return Forest(
+        roots=number.take(forest.roots),
+        feature=forest.feature.take(nodes) * splits,
+        threshold=np.where(splits, forest.threshold.take(nodes), np.inf),
+        jump=(number.take(nodes + forest.jump.take(nodes)) - number.take(nodes)) * splits,
+        set_start=forest.set_start.take(nodes) * splits,
+        sets=forest.sets,
+        cover=forest.cover.take(nodes),
+        value=forest.value.take(nodes, axis=0),
+    )
