@@ -39,7 +39,7 @@ cdef class Grower:
     cdef Searcher searcher
     cdef const double[:, ::1] X, statistics
     cdef const uint16_t[:, ::1] codes
-    cdef Py_ssize_t max_depth
+    cdef Py_ssize_t max_depth, min_split
 
     cdef int32_t[::1] feature, jump, cover
     cdef uint32_t[::1] set_start
@@ -51,7 +51,7 @@ cdef class Grower:
     def __init__(self, columns, target, limits, cancelled):
         self.searcher = Searcher(columns, target, limits, cancelled)
         self.X, self.codes, self.statistics = columns.X, columns.codes, target.statistics
-        self.max_depth = limits.max_depth
+        self.max_depth, self.min_split = limits.max_depth, limits.min_split
 
     def __dealloc__(self):
         free(self.sets)
@@ -116,7 +116,10 @@ cdef class Grower:
         return node
 
     cdef bint can_split(self, Tally tally, Py_ssize_t depth) noexcept nogil:
-        return depth < self.max_depth and holds(tally, 2 * self.searcher.least_child(tally))
+        return (
+            depth < self.max_depth and rows_in(tally) >= self.min_split
+            and holds(tally, 2 * self.searcher.least_child(tally))
+        )
 
     cdef int grow_tree(self, Part root) except -1 nogil:
         """Depth first. A larger child takes its parent's place, with the smaller above it."""

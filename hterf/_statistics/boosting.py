@@ -1,6 +1,7 @@
 """Shrunken forests, fitted one after another to what a problem has left."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +16,8 @@ CRITERION = Criterion.PRECISION
 FOREST_Z = 2.7
 PROBE_Z = 1.0  # the first trees of a forest that passes FOREST_Z almost always pass this
 LEAST_PROBING = 10  # trees
+FORGONE = 0.03  # the share of the first trees' variance that lies in splits too small to grow again
+COARSEST = 1 / 16  # a node with this share of a tree's rows is always searched
 
 
 def target_of(problem: Problem) -> Target:
@@ -27,20 +30,30 @@ def target_of(problem: Problem) -> Target:
 
 def forest_step(nursery: Nursery, problem: Problem, plan: Plan) -> tuple[Step, Grown]:
     """Grow a forest, shrink it by several rules, and mix them by their out-of-bag likelihood."""
-    grown = nursery.grow(target_of(problem), plan)
-    return Mixture(problem, [shrunken(nursery, problem, grown)]).step(), grown
+    mixture, parts = _probed(nursery, problem, plan, -np.inf)
+    return mixture.step(), Grown.join(parts)
 
 
 def useful_step(nursery: Nursery, problem: Problem, plan: Plan) -> Step | None:
     """The same step if it beats chance. Most forests that will not are given up early."""
-    target, seed, parts = target_of(problem), nursery.next_seed(), []
-    n_probing = min(max(math.ceil(plan.n_trees / 4), LEAST_PROBING), plan.n_trees)
-    for trees in filter(None, (range(n_probing), range(n_probing, plan.n_trees))):
-        parts.append(shrunken(nursery, problem, nursery.grow_some(target, plan, seed, trees)))
-        mixture = Mixture(problem, parts)
-        if mixture.z <= PROBE_Z:
-            break
+    mixture, _ = _probed(nursery, problem, plan, PROBE_Z)
     return mixture.step() if mixture.z > FOREST_Z else None
+
+
+def _probed(
+    nursery: Nursery, problem: Problem, plan: Plan, least_z: float
+) -> tuple[Mixture, list[Grown]]:
+    """The first trees show whether to grow the rest, and how much of them shrinkage would keep."""
+    target, seed = target_of(problem), nursery.next_seed()
+    n_first = min(max(math.ceil(plan.n_trees / 4), LEAST_PROBING), plan.n_trees)
+    first = nursery.grow_some(target, plan, seed, range(n_first))
+    probe = Mixture(problem, [part := shrunken(nursery, problem, first)])
+    if probe.z <= least_z or n_first == plan.n_trees:
+        return probe, [first]
+    min_split = min(probe.finest_split(FORGONE), int(first.forest.cover[0] * COARSEST))
+    plan = replace(plan, limits=replace(plan.limits, min_split=min_split))
+    rest = nursery.grow_some(target, plan, seed, range(n_first, plan.n_trees))
+    return Mixture(problem, [part, shrunken(nursery, problem, rest)]), [first, rest]
 
 
 def boost(

@@ -1,7 +1,7 @@
 """Shrinks a forest's nodes toward their parents by several rules, and mixes the rules."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -76,10 +76,23 @@ class Mixture:
     def z(self) -> float:
         return self.slope / self.error
 
+    def finest_split(self, share: float) -> int:
+        """The size of node below which all splits together make this share of the variance."""
+        forest, values = self.forests[0], self._values[0]
+        splits = np.flatnonzero(forest.jump > 0)
+        children = splits + forest.jump.take(splits) + np.arange(2)[:, None]
+        moved = forest.cover.take(children) * (values.take(children) - values.take(splits)) ** 2
+        below = np.bincount(forest.cover.take(splits), moved.sum(axis=0), minlength=1).cumsum()
+        return int(below.searchsorted(share * below[-1]))
+
+    @cached_property
+    def _values(self) -> list[np.ndarray]:
+        return [forest.value @ self.mix for forest in self.forests]
+
     def step(self) -> Step:
         price = PRICE * self.noise / self.problem.precision.mean()
         forest = Forest.join(
-            [_pruned(part.with_values(part.value @ self.mix), price) for part in self.forests]
+            [_pruned(each.with_values(own), price) for each, own in zip(self.forests, self._values)]
         )
         model = Ensemble(-self.mean, forest=forest.scaled(1 / forest.n_trees))
         return Step(Fit.of(model, self.held_out), self.slope, self.error)

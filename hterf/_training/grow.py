@@ -1,7 +1,7 @@
 """Grows forests, a batch of trees at a time, on threads or on joblib's active back end."""
 
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -46,6 +46,7 @@ class Limits:
     max_features: int = NO_LIMIT
     max_depth: int = NO_LIMIT
     min_share: float = 0.0  # of each arm's rows, for each child
+    min_split: int = 0  # the fewest splitting rows in a node that is searched
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +65,15 @@ class Grown:
     z_squared: np.ndarray  # (nodes,) each split's gain, over that of one cut through noise
     in_bag: np.ndarray  # (trees, ceil(rows / 8)) little-endian bits
     seed: int  # with `draw_roles`, gives each tree's rows again
+
+    @classmethod
+    def join(cls, parts: Sequence["Grown"]) -> "Grown":
+        return cls(
+            Forest.join([part.forest for part in parts]),
+            np.concatenate([part.z_squared for part in parts]),
+            np.concatenate([part.in_bag for part in parts]),
+            parts[0].seed,
+        )
 
     def with_values(self, value: np.ndarray) -> "Grown":
         return replace(self, forest=self.forest.with_values(value))
@@ -137,12 +147,7 @@ class Nursery:
                     self.progress.update(batch.forest.n_trees)
         finally:
             cancelled[0] = 1  # the kernels poll it, so that an interrupted fit stops at once
-        return Grown(
-            Forest.join([batch.forest for batch in batches]),
-            np.concatenate([batch.z_squared for batch in batches]),
-            np.concatenate([batch.in_bag for batch in batches]),
-            seed,
-        )
+        return Grown.join(batches)
 
     def _run(self, grow_batch: Callable[[range], Grown], trees: range) -> Generator[Grown]:
         """Yield the batches in order. No tree depends on the batch that it falls in."""
