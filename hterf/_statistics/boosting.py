@@ -30,25 +30,25 @@ def target_of(problem: Problem) -> Target:
 
 def forest_step(nursery: Nursery, problem: Problem, plan: Plan) -> tuple[Step, Grown]:
     """Grow a forest, shrink it by several rules, and mix them by their out-of-bag likelihood."""
-    mixture, parts = _probed(nursery, problem, plan, -np.inf)
+    mixture, parts = _probed(nursery, problem, plan, LEAST_PROBING, -np.inf)
     return mixture.step(), Grown.join(parts)
 
 
 def useful_step(nursery: Nursery, problem: Problem, plan: Plan) -> Step | None:
     """The same step if it beats chance. Most forests that will not are given up early."""
-    mixture, _ = _probed(nursery, problem, plan, PROBE_Z)
+    n_first = max(math.ceil(plan.n_trees / 4), LEAST_PROBING)
+    mixture, _ = _probed(nursery, problem, plan, n_first, PROBE_Z)
     return mixture.step() if mixture.z > FOREST_Z else None
 
 
 def _probed(
-    nursery: Nursery, problem: Problem, plan: Plan, least_z: float
+    nursery: Nursery, problem: Problem, plan: Plan, n_first: int, least_z: float
 ) -> tuple[Mixture, list[Grown]]:
     """The first trees show whether to grow the rest, and how much of them shrinkage would keep."""
     target, seed = target_of(problem), nursery.next_seed()
-    n_first = min(max(math.ceil(plan.n_trees / 4), LEAST_PROBING), plan.n_trees)
-    first = nursery.grow_some(target, plan, seed, range(n_first))
+    first = nursery.grow_some(target, plan, seed, range(plan.n_trees)[:n_first])
     probe = Mixture(problem, [part := shrunken(nursery, problem, first)])
-    if probe.z <= least_z or n_first == plan.n_trees:
+    if probe.z <= least_z or n_first >= plan.n_trees:
         return probe, [first]
     min_split = min(probe.finest_split(FORGONE), int(first.forest.cover[0] * COARSEST))
     plan = replace(plan, limits=replace(plan.limits, min_split=min_split))

@@ -7,7 +7,7 @@ import numpy as np
 
 from hterf._statistics.boosting import boost, forest_step
 from hterf._statistics.learners import cross_fit
-from hterf._statistics.plans import baseline_plan, narrowed, pilot_plan
+from hterf._statistics.plans import baseline_plan, halved, narrowed, pilot_plan
 from hterf._statistics.problem import Fit, Problem, Step
 from hterf._statistics.propensity import fit_propensity
 from hterf._statistics.trend import FittedTrend, TrendFitter
@@ -93,7 +93,7 @@ def fit_baseline(
     trend = trends.fit(problem, n_modifiers=0 if rough else MODIFIERS)
     plan, n_forests = baseline_plan(sample.X.shape), FORESTS
     if rough:
-        plan, n_forests = narrowed(plan, trend.columns, sample.X.shape[1]), ROUGH_FORESTS
+        plan, n_forests = narrowed(halved(plan), trend.columns, sample.X.shape[1]), ROUGH_FORESTS
     baseline = boost(nursery, problem, trend.fit, plan, n_forests, LEAST_GAIN)
     residual = problem.less(baseline).outcome + factor * effect
     return baseline, trend, _r_loss(sample, residual, factor)

@@ -38,7 +38,8 @@ def pilot_plan(shape: tuple[int, ...]) -> Plan:
 def baseline_plan(shape: tuple[int, ...]) -> Plan:
     """A small forest that is not honest, and searches half of the columns at each split."""
     subsampling = Subsampling(subsample(shape[0], 0.5), None)
-    return Plan(SMALL_FOREST, subsampling, Limits(leaf_size(shape[0], 5), -(-shape[1] // 2)))
+    limits = Limits(leaf_size(shape[0], 5), -(-shape[1] // 2), min_share=BALANCE)
+    return Plan(SMALL_FOREST, subsampling, limits)
 
 
 def halved(plan: Plan) -> Plan:
