@@ -8,8 +8,19 @@ height for each hat is then a piecewise-linear curve, or a lookup by level.
 cimport cython
 from libc.stdint cimport uint8_t
 
+from hterf._simd cimport choose_instruction_set
+
 import numpy as np
 
+
+cdef extern from * nogil:
+    """
+    #include "_simd.h"
+    DISPATCHED(hterf_place)
+    """
+    void hterf_place_dispatched(void* tile)
+
+choose_instruction_set()
 
 cpdef enum Hat:
     MISSING_VALUE
@@ -17,12 +28,40 @@ cpdef enum Hat:
     FIRST_KNOT
 
 cdef enum:
-    TILE = 64  # values that are placed side by side, so that their searches overlap
+    TILE = 64
 
-ctypedef struct Places:
+ctypedef struct Tile:
+    # Some values of one column, and where they fall among its hats.
     double values[TILE]
-    Py_ssize_t hats[TILE]  # numbered within the column
+    int hats[TILE]
     double shares[TILE]  # of the hat after that one
+    const double* knots
+    const double* slopes  # of the ramp from each knot's half to the next one's
+    Py_ssize_t n_knots
+    bint categorical
+
+
+cdef void place_undispatched "hterf_place"(void* job) noexcept nogil:
+    """A value's place is the sum of the ramps below it, or its level's number. It vectorises."""
+    cdef Tile* tile = <Tile*>job
+    cdef double places[TILE]
+    cdef double knot, slope, ramp, first = <int>(OTHER_LEVEL if tile.categorical else FIRST_KNOT)
+    cdef Py_ssize_t i, k
+    for i in range(TILE):
+        places[i] = first if tile.values[i] == tile.values[i] else <int>MISSING_VALUE
+    for k in range(tile.n_knots if tile.categorical else 0):
+        knot, first = tile.knots[k], FIRST_KNOT + k
+        for i in range(TILE):
+            places[i] = first if tile.values[i] == knot else places[i]
+    for k in range(0 if tile.categorical else tile.n_knots - 1):
+        knot, slope = tile.knots[k] / 2, tile.slopes[k]  # halves, whose difference cannot overflow
+        for i in range(TILE):
+            ramp = (tile.values[i] / 2 - knot) * slope
+            ramp = ramp if ramp > 0 else 0.0
+            places[i] += ramp if ramp < 1 else 1.0
+    for i in range(TILE):
+        tile.hats[i] = <int>places[i]
+        tile.shares[i] = places[i] - tile.hats[i]
 
 
 @cython.final
@@ -31,7 +70,7 @@ cdef class Hats:
 
     cdef const Py_ssize_t[::1] columns, starts
     cdef const uint8_t[::1] categorical
-    cdef const double[::1] knots, slopes  # with a place for every hat, and one more
+    cdef const double[::1] knots, slopes  # with a place for every hat
 
     def __init__(self, grids):
         no_knots = np.zeros(FIRST_KNOT)
@@ -39,32 +78,17 @@ cdef class Hats:
         self.categorical = np.array([grid.n_levels > 0 for grid in grids], np.uint8)
         self.starts = np.cumsum([0] + [FIRST_KNOT + len(grid.knots) for grid in grids], 0, np.intp)
         knots = np.concatenate([part for grid in grids for part in (no_knots, grid.knots)] + [[0]])
-        self.knots = knots
-        # Of halves, because the difference of two finite knots may overflow.
+        self.knots = knots[:len(knots) - 1]
         self.slopes = 1 / np.maximum(np.diff(knots / 2), np.finfo(float).tiny)
 
-    cdef void place(self, Py_ssize_t grid, Places* places, Py_ssize_t count) noexcept nogil:
-        """Find the hats of the first `count` values."""
-        cdef const double* knots = &self.knots[self.starts[grid]]
-        cdef const double* slopes = &self.slopes[self.starts[grid]]
-        cdef Py_ssize_t n_knots = self.starts[grid + 1] - self.starts[grid] - FIRST_KNOT
-        cdef bint ordered = not self.categorical[grid]
-        cdef Py_ssize_t i, hat, half, n_choices = n_knots - ordered
-        cdef double x, share, most = ordered and n_knots > 1
-        for i in range(count):
-            places.hats[i] = FIRST_KNOT
-        while n_choices > 1:
-            half = n_choices >> 1
-            for i in range(count):
-                places.hats[i] += half & -(knots[places.hats[i] + half] <= places.values[i])
-            n_choices -= half
-        for i in range(count):
-            x, hat = places.values[i], places.hats[i]
-            share = (x / 2 - knots[hat] / 2) * slopes[hat]
-            share = share if share > 0 else 0.0
-            places.shares[i] = share if share < most else most
-            hat = OTHER_LEVEL + (hat - OTHER_LEVEL) * (ordered | (knots[hat] == x))
-            places.hats[i] = hat * (x == x)
+    cdef void place(self, Py_ssize_t grid, Tile* tile, Py_ssize_t count) noexcept nogil:
+        """Find the hats of the tile's first `count` values."""
+        cdef Py_ssize_t i, first = self.starts[grid] + FIRST_KNOT
+        for i in range(count, TILE):
+            tile.values[i] = 0
+        tile.knots, tile.slopes = &self.knots[first], &self.slopes[first]
+        tile.n_knots, tile.categorical = self.starts[grid + 1] - first, self.categorical[grid]
+        hterf_place_dispatched(tile)
 
     def interpolate(
         self, tables, const double[:, ::1] X, const Py_ssize_t[::1] rows,
@@ -79,18 +103,18 @@ cdef class Hats:
         cdef const double* low
         cdef double* target
         cdef double share, factor
-        cdef Places places
+        cdef Tile tile
         with nogil:
             while begin < rows.shape[0]:
                 count, table, offset = min(TILE, rows.shape[0] - begin), &heights[0], 0
                 for grid in range(self.columns.shape[0]):
                     for i in range(count):
-                        places.values[i] = X[rows[begin + i], self.columns[grid]]
-                    self.place(grid, &places, count)
+                        tile.values[i] = X[rows[begin + i], self.columns[grid]]
+                    self.place(grid, &tile, count)
                     width = widths[grid]
                     for i in range(count):
-                        low, target = table + places.hats[i] * width, &out[begin + i, offset]
-                        share, factor = places.shares[i], scale[begin + i]
+                        low, target = table + tile.hats[i] * width, &out[begin + i, offset]
+                        share, factor = tile.shares[i], scale[begin + i]
                         for k in range(width):
                             target[k] = factor * (low[k] + share * (low[width + k] - low[k]))
                     table += (self.starts[grid + 1] - self.starts[grid]) * width
@@ -99,48 +123,49 @@ cdef class Hats:
 
     def sums(self, const double[:, ::1] X, const double[::1] weight):
         """For each hat, the sum over the rows of its value times the weight."""
-        cdef double[:, ::1] sums = np.zeros((self.slopes.shape[0], 2))
+        cdef double[:, ::1] sums = np.zeros((self.knots.shape[0], 2))
         cdef Py_ssize_t begin = 0, count, i, grid
         cdef double* own
-        cdef Places places
+        cdef Tile tile
         with nogil:
             while begin < X.shape[0]:
                 count = min(TILE, X.shape[0] - begin)
                 for grid in range(self.columns.shape[0]):
                     for i in range(count):
-                        places.values[i] = X[begin + i, self.columns[grid]]
-                    self.place(grid, &places, count)
+                        tile.values[i] = X[begin + i, self.columns[grid]]
+                    self.place(grid, &tile, count)
                     for i in range(count):
-                        own = &sums[self.starts[grid] + places.hats[i], 0]
+                        own = &sums[self.starts[grid] + tile.hats[i], 0]
                         own[0] += weight[begin + i]
-                        own[1] += weight[begin + i] * places.shares[i]
+                        own[1] += weight[begin + i] * tile.shares[i]
                 begin += count
         return _shared(*np.asarray(sums).T)
 
     def moments(self, const double[:, ::1] values):
         """From (grids, m) values, each hat's mean, and the mean of its product with the next."""
-        cdef double[:, ::1] sums = np.zeros((self.slopes.shape[0], 3))
-        cdef Py_ssize_t begin, count, i, grid
+        cdef double[:, ::1] sums = np.zeros((self.knots.shape[0], 3))
+        cdef Py_ssize_t n_tiles = (values.shape[1] + TILE - 1) // TILE, first, count, i, grid
         cdef double* own
-        cdef Places places
+        cdef Tile tile
         with nogil:
             for grid in range(self.columns.shape[0]):
-                begin = 0
-                while begin < values.shape[1]:
-                    count = min(TILE, values.shape[1] - begin)
+                # A tile takes values from all over, so that few sums in a row wait for each other.
+                for first in range(n_tiles):
+                    count = (values.shape[1] - first + n_tiles - 1) // n_tiles
                     for i in range(count):
-                        places.values[i] = values[grid, begin + i]
-                    self.place(grid, &places, count)
+                        tile.values[i] = values[grid, first + i * n_tiles]
+                    self.place(grid, &tile, count)
                     for i in range(count):
-                        own = &sums[self.starts[grid] + places.hats[i], 0]
+                        own = &sums[self.starts[grid] + tile.hats[i], 0]
                         own[0] += 1
-                        own[1] += places.shares[i]
-                        own[2] += places.shares[i] * (1 - places.shares[i])
-                    begin += count
+                        own[1] += tile.shares[i]
+                        own[2] += tile.shares[i] * (1 - tile.shares[i])
         whole, passed, with_next = np.asarray(sums).T / values.shape[1]
         return np.array([_shared(whole, passed), with_next])
 
 
 def _shared(whole, passed):
     """What each hat keeps of the whole, and gets from the hat before it."""
-    return whole - passed + np.roll(passed, 1)
+    kept = whole - passed
+    kept[1:] += passed[:len(passed) - 1]
+    return kept

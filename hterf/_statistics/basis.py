@@ -1,5 +1,6 @@
 """The functions of one column that a trend is made of."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple, TypeVar
@@ -9,11 +10,10 @@ import numpy as np
 from hterf._hats import Hat, Hats
 from hterf._scoring.threads import map_threads
 from hterf._scoring.trend import Curve, Term
-from hterf._training.sorting import ROW_BITS, SortedColumns
+from hterf._training.sorting import SortedColumns
 
 MOST_LEVELS = 64  # of a category; the forests deal with the rarer ones
 LEAST_SUPPORT = 5  # rows; fewer missing or outlying values would each set a height of their own
-SUMMARY_ROWS = 2048  # evenly spaced in a column's order, they stand for its distribution
 COLUMNS_PER_TASK = 128
 
 Item = TypeVar("Item")
@@ -94,7 +94,7 @@ def bases_of(columns: SortedColumns, n_segments: int, n_jobs: int | None) -> lis
 
     firsts = range(0, len(columns.order), COLUMNS_PER_TASK)
     tasks = [slice(first, first + COLUMNS_PER_TASK) for first in firsts]
-    parts = map_threads(of_some, tasks, n_jobs, len(columns.order) * SUMMARY_ROWS)
+    parts = map_threads(of_some, tasks, n_jobs, columns.summary.size)
     return sorted((basis for part in parts for basis in part), key=lambda basis: basis.column)
 
 
@@ -127,20 +127,12 @@ def _grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[lis
 
 
 def _grids(columns: SortedColumns, some: slice, n_segments: int) -> list[Grid]:
-    n_rows, n_columns = columns.X.shape
-    places = np.linspace(0, n_rows - 1, min(n_rows, SUMMARY_ROWS)).astype(np.intp)
-    support = -(-LEAST_SUPPORT * len(places) // n_rows)
-    numbers = np.arange(n_columns)[some]
-    rows = (columns.order[some].take(places, axis=1) & ROW_BITS).astype(np.intp)
-    summaries = columns.X.take(rows * n_columns + numbers[:, None])
-    grids = []
-    for column, n_levels, summary, knots in zip(
-        numbers.tolist(),
-        columns.n_levels[some].tolist(),
-        summaries,
-        _knots(summaries, n_segments, support),
-    ):
-        has_missing = len(summary) >= support and bool(np.isnan(summary[-support]))
+    summaries, numbers = columns.summary[some], range(len(columns.summary))[some]
+    support = -(-LEAST_SUPPORT * summaries.shape[1] // len(columns.X))
+    quantiles, grids = _knots(summaries, n_segments, support), []
+    for column, summary, knots in zip(numbers, summaries, quantiles):
+        n_levels = int(columns.n_levels[column])
+        has_missing = len(summary) >= support and math.isnan(summary[-support])
         knots = _common_levels(summary) if n_levels else knots
         if len(knots) + has_missing > 1:
             grids.append(Grid(column, knots, n_levels, has_missing, summary))

@@ -15,10 +15,12 @@ from hterf._training.grow import Nursery, Plan
 from hterf._training.sample import Sample
 from hterf._training.targets import Scale
 
+FREE_TERMS = 100
+
 
 def sketch_r_loss(nursery: Nursery) -> Problem:
     """The R-loss in y's units, with the full propensity, and a trend and one forest for m."""
-    sample, trends = nursery.sample, TrendFitter(nursery)
+    sample, trends = nursery.sample, TrendFitter(nursery, FREE_TERMS)
     scale = Scale.of(sample.y, sample.weight)
     propensity = fit_propensity(nursery, trends)
     *_, problem = fit_baseline(nursery, trends, scale.standardise(sample.y), propensity)
@@ -31,7 +33,7 @@ def sketch_effect(nursery: Nursery, problem: Problem) -> np.ndarray:
     It blends a forest, which finds steps and interactions, with a trend, which finds faint slopes.
     """
     problem, shape = problem.less(problem.best_constant()), nursery.sample.X.shape
-    curves, plan = TrendFitter(nursery).curves(problem), _sketch_plan(nursery.sample)
+    curves, plan = TrendFitter(nursery, FREE_TERMS).curves(problem), _sketch_plan(nursery.sample)
     screened = set() if curves is None else {basis.column for basis in curves.terms.bases}
     forest, grown = forest_step(nursery, problem, narrowed(plan, screened, shape[1]))
     if forest.z <= 1 and (curves is None or curves.whole.evidence < 0):

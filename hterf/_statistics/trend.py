@@ -6,6 +6,7 @@ from functools import cached_property, reduce
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+from scipy.special import chdtrc
 
 from hterf._scoring.model import Ensemble
 from hterf._scoring.threads import map_threads, share_rows
@@ -18,6 +19,7 @@ from hterf._training.grow import Nursery
 from hterf._training.sampling import N_FOLDS, assign_folds
 
 MOST_TERMS = 400  # beyond this, columns are screened
+FALSE_DISCOVERIES = 0.5  # the share of noise among the columns that a quick fit adds
 MOST_SEGMENTS = 12
 LEAST_ROWS = 25  # effective; on fewer, a trend can pass through the rows by chance
 MOST_ROWS = 2_000_000  # more would add time and little precision
@@ -41,10 +43,13 @@ class FittedTrend(NamedTuple):
 
 
 class TrendFitter:
-    """Fits trends on one sample's columns and folds."""
+    """Fits trends on one sample's columns and folds.
 
-    def __init__(self, nursery: Nursery) -> None:
-        sample = nursery.sample
+    Beyond `free_terms`, a column enters only if it stands out from noise on its own.
+    """
+
+    def __init__(self, nursery: Nursery, free_terms: int = MOST_TERMS) -> None:
+        sample, self.free_terms = nursery.sample, free_terms
         self.X, self.cluster, self.n_jobs = sample.X, sample.cluster, nursery.n_jobs
         self.treated = sample.treated
         n_segments = int(np.clip(round(1.1 * len(sample.X) ** 0.25), 3, MOST_SEGMENTS))
@@ -138,13 +143,20 @@ class TrendFitter:
     def _screened(self, problem: Problem, favoured: Set[int]) -> list[Basis]:
         """The columns that say most on their own, up to MOST_TERMS components."""
         widths = np.array([len(basis.roughness) for basis in self.bases])
-        if widths.sum() <= MOST_TERMS:
+        if widths.sum() <= self.free_terms:
             return self.bases
         pull = problem.pull / np.sqrt(problem.variance_of_sum(problem.pull) + NEGLIGIBLE)
         strength = strengths(self.bases, self.X, pull, self.n_jobs)
         strength += [FAVOUR * (basis.column in favoured) for basis in self.bases]
         order = np.argsort(-strength, kind="stable")
-        return [self.bases[i] for i in np.sort(order[np.cumsum(widths[order]) <= MOST_TERMS])]
+        # Benjamini and Hochberg's rule. Noise gives a strength about twice as often as its first
+        # component alone does.
+        ranks, total = np.arange(1, len(order) + 1), np.cumsum(widths[order])
+        chances = 2 * chdtrc(1, strength[order] + 1)
+        n_found = ranks[chances <= FALSE_DISCOVERIES * ranks / len(order)].max(initial=0)
+        # Where many columns stand out, about as many more matter and do not.
+        kept = (total <= self.free_terms) | ((ranks < 2 * n_found) & (total <= MOST_TERMS))
+        return [self.bases[i] for i in np.sort(order[kept])]
 
     def _inflation(self, terms: Terms, problem: Problem) -> np.ndarray:
         """Weights, unequal noise and clusters all make a score noisier than its Gram matrix says.
@@ -239,12 +251,13 @@ class Solved(Generic[Terms]):
         return self._values(self.whole, self.total[-2], np.arange(len(self.fitter.X)))
 
     def _values(self, solution: Solution, sums: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        X, values = self.fitter.X, np.empty(len(rows))
+        X, values = self.fitter.X, np.zeros(len(rows))
 
         def fill(begin: int, end: int) -> None:
             values[begin:end] = self.terms.values(X, rows[begin:end], solution.coefficients)
 
-        share_rows(fill, len(rows), len(self.groups.favoured), self.fitter.n_jobs)
+        if solution.coefficients.any():
+            share_rows(fill, len(rows), -(-len(self.groups.favoured) // 4), self.fitter.n_jobs)
         return values + _constant(solution, sums)
 
 

@@ -8,8 +8,8 @@ from hterf._scoring.forest import Cells
 from hterf._scoring.threads import map_threads
 
 NO_RANK = 2**32 - 1
-ROW_BITS = 2**31 - 1
 CELLS_PER_GROUP = 1 << 16
+SUMMARY_ROWS = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +26,8 @@ class SortedColumns:
     n_lists: np.ndarray
     flag: np.ndarray  # (columns,) int32: a two-valued column's bit in `flags`, or -1
     flags: np.ndarray  # (ceil(bits / 8), rows) uint8, little-endian: set at the lower value
+    # (columns, at most SUMMARY_ROWS) values, evenly spaced in that order: they stand for the column.
+    summary: np.ndarray
 
     @property
     def cells(self) -> Cells:
@@ -35,26 +37,27 @@ class SortedColumns:
 def sort_columns(X: np.ndarray, n_levels: np.ndarray, n_jobs: int | None) -> SortedColumns:
     n_rows, n_columns = X.shape
     order = np.empty((n_columns, n_rows), np.uint32)
-    missing_rank = np.full(n_columns, NO_RANK, np.uint32)
     n_values = np.empty(n_columns, np.intp)
+    places = np.linspace(0, n_rows - 1, min(n_rows, SUMMARY_ROWS)).astype(np.intp)
+    summary = np.empty((n_columns, len(places)))
 
     def sort_group(some: slice) -> None:
-        order[some], n_values[some], any_missing = _sorted(np.ascontiguousarray(X[:, some].T))
-        missing_rank[some][any_missing] = n_values[some][any_missing] - 1
+        ordered, order[some], n_values[some] = _sorted(np.ascontiguousarray(X[:, some].T))
+        ordered.take(places, axis=1, out=summary[some], mode="clip")
 
     # Neighbouring columns share cache lines, so they are copied out together.
     step = max(CELLS_PER_GROUP // n_rows, min(4_000_000 // n_rows, 8, n_columns // 2), 1)
     groups = [slice(begin, begin + step) for begin in range(0, n_columns, step)]
     list(map_threads(sort_group, groups, n_jobs, X.size))
 
+    missing_rank = np.where(np.isnan(summary[:, -1]), n_values - 1, NO_RANK).astype(np.uint32)
     two_valued = n_values <= 2
     tied = (n_values < n_rows) | (missing_rank != NO_RANK) | (n_levels > 0)
     n_lists = np.where(two_valued, 0, 1 + tied).astype(np.uint8)
     flag = np.where(two_valued, np.cumsum(two_valued) - 1, -1).astype(np.int32)
-    lowest = X[order[:, 0] & ROW_BITS, np.arange(n_columns)]
-    flags = _pack_flags(X, two_valued, lowest)
+    flags = _pack_flags(X, two_valued, summary[:, 0])
     codes = Cells.of(X, n_levels).codes
-    return SortedColumns(X, codes, n_levels, order, missing_rank, n_lists, flag, flags)
+    return SortedColumns(X, codes, n_levels, order, missing_rank, n_lists, flag, flags, summary)
 
 
 def _pack_flags(X: np.ndarray, two_valued: np.ndarray, lowest: np.ndarray) -> np.ndarray:
@@ -65,10 +68,9 @@ def _pack_flags(X: np.ndarray, two_valued: np.ndarray, lowest: np.ndarray) -> np
 
 
 def _sorted(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each column's marked order, its number of distinct values, and whether NaN is one of them."""
+    """Each column's sorted values, its marked order, and its number of distinct values."""
     changes = np.zeros(columns.shape, bool)
-    any_missing = np.isnan(columns).any(axis=1)
-    if any_missing.any():  # NumPy's vector sort gives way to a slow one if it meets NaN
+    if np.isnan(columns).any():  # NumPy's vector sort gives way to a slow one if it meets NaN
         rows = np.array([_missing_last(values) for values in columns])
     else:
         rows = np.argsort(columns)
@@ -78,7 +80,7 @@ def _sorted(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     for tied in np.flatnonzero(n_values < columns.shape[1]):
         # That sort orders ties differently on each processor.
         rows[tied] = np.sort(np.cumsum(changes[tied]) << 32 | rows[tied])
-    return rows.astype(np.uint32) | changes.astype(np.uint32) << 31, n_values, any_missing
+    return ordered, rows.astype(np.uint32) | changes.astype(np.uint32) << 31, n_values
 
 
 def _missing_last(values: np.ndarray) -> np.ndarray:
