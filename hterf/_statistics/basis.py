@@ -89,7 +89,7 @@ def bases_of(columns: SortedColumns, n_segments: int, n_jobs: int | None) -> lis
 
     def of_some(some: slice) -> list[Basis]:
         grids = _grids(columns, some, n_segments)
-        kinds = _grouped(grids, lambda grid: (len(grid.knots), not grid.n_levels, grid.has_missing))
+        kinds = grouped(grids, lambda grid: (len(grid.knots), not grid.n_levels, grid.has_missing))
         return [basis for alike in kinds for basis in _bases(alike) if len(basis.roughness)]
 
     firsts = range(0, len(columns.order), COLUMNS_PER_TASK)
@@ -98,28 +98,7 @@ def bases_of(columns: SortedColumns, n_segments: int, n_jobs: int | None) -> lis
     return sorted((basis for part in parts for basis in part), key=lambda basis: basis.column)
 
 
-def strengths(
-    bases: list[Basis], X: np.ndarray, pull: np.ndarray, n_jobs: int | None
-) -> np.ndarray:
-    """What each column explains alone, of a pull whose sum has mean 0 and variance 1.
-
-    It is the largest standardised excess of a chi-squared of its first few components.
-    """
-
-    def of_some(some: list[Basis]) -> np.ndarray:
-        sums = Hats([basis.grid for basis in some]).sums(X, pull).reshape(len(some), 1, -1)
-        scores = (sums @ np.array([basis.heights for basis in some]))[:, 0]
-        excess = np.cumsum(scores**2 - 1, axis=1) / np.sqrt(np.arange(1, scores.shape[1] + 1))
-        return excess.max(axis=1)
-
-    tasks = _grouped(bases, lambda basis: (basis.heights.shape, basis.column // COLUMNS_PER_TASK))
-    by_column = np.empty(X.shape[1])
-    for some, values in zip(tasks, map_threads(of_some, tasks, n_jobs, X.size)):
-        by_column[[basis.column for basis in some]] = values
-    return by_column[[basis.column for basis in bases]]
-
-
-def _grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
@@ -150,7 +129,8 @@ def _knots(summaries: np.ndarray, n_segments: int, support: int) -> list[np.ndar
     even = np.linspace(0, 1, n_segments + 1)
     quantiles = (even + (1 - np.cos(np.pi * even)) / 2) / 2
     finite = np.isfinite(summaries)
-    first, last = finite.argmax(axis=1)[:, None], np.count_nonzero(finite, axis=1)[:, None] - 1
+    first = finite.argmax(axis=1)[:, None]
+    last = np.array([*map(np.count_nonzero, finite)])[:, None] - 1
 
     def ranked(ranks: np.ndarray | int) -> np.ndarray:
         return np.take_along_axis(summaries, first + np.minimum(ranks, last).clip(0), axis=1)

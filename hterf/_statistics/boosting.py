@@ -16,6 +16,7 @@ CRITERION = Criterion.PRECISION
 FOREST_Z = 2.7
 PROBE_Z = 1.0  # the first trees of a forest that passes FOREST_Z almost always pass this
 LEAST_PROBING = 10  # trees
+ROWS_TO_PROBE = 4000  # on fewer, a forest that is wanted anyway has too few small splits to spare
 FORGONE = 0.03  # the share of the first trees' variance that lies in splits too small to grow again
 COARSEST = 1 / 16  # a node with this share of a tree's rows is always searched
 
@@ -30,7 +31,8 @@ def target_of(problem: Problem) -> Target:
 
 def forest_step(nursery: Nursery, problem: Problem, plan: Plan) -> tuple[Step, Grown]:
     """Grow a forest, shrink it by several rules, and mix them by their out-of-bag likelihood."""
-    mixture, parts = _probed(nursery, problem, plan, LEAST_PROBING, -np.inf)
+    n_first = LEAST_PROBING if len(problem.outcome) >= ROWS_TO_PROBE else plan.n_trees
+    mixture, parts = _probed(nursery, problem, plan, n_first, -np.inf)
     return mixture.step(), Grown.join(parts)
 
 

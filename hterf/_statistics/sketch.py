@@ -15,7 +15,7 @@ from hterf._training.grow import Nursery, Plan
 from hterf._training.sample import Sample
 from hterf._training.targets import Scale
 
-FREE_TERMS = 100
+FREE_TERMS = 100  # of a trend; more must stand out from noise, one column at a time
 
 
 def sketch_r_loss(nursery: Nursery) -> Problem:

@@ -6,24 +6,21 @@ from functools import cached_property, reduce
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
-from scipy.special import chdtrc
 
 from hterf._scoring.model import Ensemble
 from hterf._scoring.threads import map_threads, share_rows
 from hterf._statistics import sparse_ridge
-from hterf._statistics.basis import Basis, bases_of, strengths
+from hterf._statistics.basis import Basis, bases_of
 from hterf._statistics.problem import NEGLIGIBLE, Fit, Problem
+from hterf._statistics.screening import MOST_TERMS, Screen
 from hterf._statistics.sparse_ridge import NO_TIES, Equations, Groups, Reading, Solution, Ties
 from hterf._statistics.terms import Additive, Products
 from hterf._training.grow import Nursery
 from hterf._training.sampling import N_FOLDS, assign_folds
 
-MOST_TERMS = 400  # beyond this, columns are screened
-FALSE_DISCOVERIES = 0.5  # the share of noise among the columns that a quick fit adds
 MOST_SEGMENTS = 12
 LEAST_ROWS = 25  # effective; on fewer, a trend can pass through the rows by chance
 MOST_ROWS = 2_000_000  # more would add time and little precision
-FAVOUR = 5.0  # in screening, as much as a z of 2.4
 CELLS_PER_CHUNK = 1 << 17
 LEAST_CHUNK = 512  # rows
 TASKS_PER_FOLD = 4  # at most; fixed, so that the order of sums does not depend on the threads
@@ -43,19 +40,17 @@ class FittedTrend(NamedTuple):
 
 
 class TrendFitter:
-    """Fits trends on one sample's columns and folds.
-
-    Beyond `free_terms`, a column enters only if it stands out from noise on its own.
-    """
+    """Fits trends on one sample's columns and folds."""
 
     def __init__(self, nursery: Nursery, free_terms: int = MOST_TERMS) -> None:
-        sample, self.free_terms = nursery.sample, free_terms
+        sample = nursery.sample
         self.X, self.cluster, self.n_jobs = sample.X, sample.cluster, nursery.n_jobs
         self.treated = sample.treated
         n_segments = int(np.clip(round(1.1 * len(sample.X) ** 0.25), 3, MOST_SEGMENTS))
         effective_rows = sample.weight.sum() ** 2 / (sample.weight @ sample.weight)
         enough = effective_rows >= LEAST_ROWS
         self.bases = bases_of(nursery.columns, n_segments, self.n_jobs) if enough else []
+        self.screen = Screen(self.bases, self.X, free_terms, self.n_jobs)
         self._confined: dict[int, Basis] = {}
         n_folds = min(N_FOLDS, nursery.units.count)
         folds = assign_folds(sample, n_folds, nursery.next_seed())
@@ -81,7 +76,7 @@ class TrendFitter:
         if not self.bases or remaining.loss < NEGLIGIBLE:
             return None
         favoured = baseline.columns if baseline else set()
-        bases = self._screened(remaining, favoured)
+        bases = self.screen.chosen(remaining, favoured)
         terms = Additive(bases if problem.treated is None else [*map(self._confine, bases)])
         ties = None
         if baseline and baseline.readings:
@@ -139,24 +134,6 @@ class TrendFitter:
             high = min(np.fmax.reduce(arm, initial=-np.inf) for arm in arms)
             self._confined[basis.column] = basis.within(low, high)
         return self._confined[basis.column]
-
-    def _screened(self, problem: Problem, favoured: Set[int]) -> list[Basis]:
-        """The columns that say most on their own, up to MOST_TERMS components."""
-        widths = np.array([len(basis.roughness) for basis in self.bases])
-        if widths.sum() <= self.free_terms:
-            return self.bases
-        pull = problem.pull / np.sqrt(problem.variance_of_sum(problem.pull) + NEGLIGIBLE)
-        strength = strengths(self.bases, self.X, pull, self.n_jobs)
-        strength += [FAVOUR * (basis.column in favoured) for basis in self.bases]
-        order = np.argsort(-strength, kind="stable")
-        # Benjamini and Hochberg's rule. Noise gives a strength about twice as often as its first
-        # component alone does.
-        ranks, total = np.arange(1, len(order) + 1), np.cumsum(widths[order])
-        chances = 2 * chdtrc(1, strength[order] + 1)
-        n_found = ranks[chances <= FALSE_DISCOVERIES * ranks / len(order)].max(initial=0)
-        # Where many columns stand out, about as many more matter and do not.
-        kept = (total <= self.free_terms) | ((ranks < 2 * n_found) & (total <= MOST_TERMS))
-        return [self.bases[i] for i in np.sort(order[kept])]
 
     def _inflation(self, terms: Terms, problem: Problem) -> np.ndarray:
         """Weights, unequal noise and clusters all make a score noisier than its Gram matrix says.

@@ -8,6 +8,7 @@ from hterf._scoring.forest import Cells
 from hterf._scoring.threads import map_threads
 
 NO_RANK = 2**32 - 1
+LARGEST_KEY = 2**63 - 1
 CELLS_PER_GROUP = 1 << 16
 SUMMARY_ROWS = 2048
 
@@ -69,21 +70,28 @@ def _pack_flags(X: np.ndarray, two_valued: np.ndarray, lowest: np.ndarray) -> np
 
 def _sorted(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each column's sorted values, its marked order, and its number of distinct values."""
-    changes = np.zeros(columns.shape, bool)
-    if np.isnan(columns).any():  # NumPy's vector sort gives way to a slow one if it meets NaN
-        rows = np.array([_missing_last(values) for values in columns])
-    else:
-        rows = np.argsort(columns)
+    rows = _nearly_sorted(columns)
     ordered = columns.take(rows + np.arange(0, columns.size, columns.shape[1])[:, None])
+    for column in np.flatnonzero((ordered[:, 1:] < ordered[:, :-1]).any(axis=1)):
+        mended = np.argsort(ordered[column], kind="stable")
+        ordered[column], rows[column] = ordered[column, mended], rows[column, mended]
+    changes = np.zeros(columns.shape, bool)
     changes[:, 1:] = (ordered[:, 1:] != ordered[:, :-1]) & ~np.isnan(ordered[:, :-1])
     n_values = np.array([*map(np.count_nonzero, changes)]) + 1
-    for tied in np.flatnonzero(n_values < columns.shape[1]):
-        # That sort orders ties differently on each processor.
-        rows[tied] = np.sort(np.cumsum(changes[tied]) << 32 | rows[tied])
     return ordered, rows.astype(np.uint32) | changes.astype(np.uint32) << 31, n_values
 
 
-def _missing_last(values: np.ndarray) -> np.ndarray:
-    missing = np.isnan(values)
-    present = np.flatnonzero(~missing)
-    return np.concatenate([present[np.argsort(values[present])], np.flatnonzero(missing)])
+def _nearly_sorted(columns: np.ndarray) -> np.ndarray:
+    """Rows by all but the last bits of their values, then by number, with NaN last.
+
+    The number takes the place of those bits, since a sort is several times as fast as an argsort.
+    """
+    row_bits = (1 << columns.shape[1].bit_length()) - 1
+    keys = (columns + 0.0).view(np.int64)  # -0.0 becomes 0.0
+    keys ^= keys >> 63 & LARGEST_KEY  # now they order as integers
+    keys[np.isnan(columns)] = LARGEST_KEY
+    keys &= ~row_bits
+    keys |= np.arange(columns.shape[1])
+    keys.sort()
+    keys &= row_bits
+    return keys
