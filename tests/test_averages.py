@@ -8,7 +8,13 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 from hterf._statistics.averages import TARGETS, average_effect, gather_evidence, linear_projection
-from hterf._statistics.estimates import NotEstimable, least_squares, triangle_of, weighted_mean
+from hterf._statistics.estimates import (
+    NotEstimable,
+    least_squares,
+    row_blocks,
+    triangle_of,
+    weighted_mean,
+)
 from hterf._statistics.overlap import unmatched_rows
 
 
@@ -54,14 +60,17 @@ def test_closed_form_jackknife_matches_refitting(n_clusters):
 
     coefficients, shifts, _ = least_squares(design, values, weight, cluster)
     assert_allclose(coefficients, fit(units >= 0))
-    assert_allclose(shifts.T, [coefficients - fit(rows) for rows in others], atol=1e-12)
+    assert_allclose(
+        np.transpose([*shifts]), [coefficients - fit(rows) for rows in others], atol=1e-12
+    )
     mean, shifts = weighted_mean(values, weight, cluster)
     assert_allclose(shifts, [mean - np.average(values[r], weights=weight[r]) for r in others])
 
 
 def test_the_triangle_of_blocks_is_that_of_the_whole():
     matrix = np.random.default_rng(0).normal(size=(20_001, 4)) + np.array([0, 0, 5, 1e6])
-    assert_allclose(abs(triangle_of(matrix)), abs(np.linalg.qr(matrix, mode="r")), rtol=1e-6)
+    triangle = triangle_of(matrix[rows] for rows in row_blocks(matrix))
+    assert_allclose(abs(triangle), abs(np.linalg.qr(matrix, mode="r")), rtol=1e-6)
 
 
 def test_without_covariates_it_is_the_difference_in_means_with_welchs_error():

@@ -10,7 +10,7 @@ import numpy as np
 from hterf._scoring.column import Column, as_label
 from hterf._scoring.schema import Schema
 from hterf._scoring.values import show, show_all
-from hterf._statistics.estimates import Codes, Floats, triangle_of
+from hterf._statistics.estimates import Codes, Floats, row_blocks, triangle_of
 from hterf._training.columns import infer_column
 from hterf._training.sample import Sample
 from hterf._training.targets import check_span
@@ -100,7 +100,7 @@ def _terms(column: Column, values: Floats) -> list[tuple[str, Any]]:
     if np.isinf(values).any():
         raise ValueError(f"Column {name!r} holds infinity. Leave it out of columns.")
     if not missing.all():
-        check_span(values[~missing], f"Column {name!r}")
+        check_span(values[~missing] if indicator else values, f"Column {name!r}")
     if column.kind != "number":
         name, values = f"{name} (per day)", values / SECONDS_PER_DAY
     # Filled with the mean, the indicator compares missing values with a typical one.
@@ -110,20 +110,18 @@ def _terms(column: Column, values: Floats) -> list[tuple[str, Any]]:
 
 
 def _check_rank(names: list[str], design: Floats) -> None:
-    shifted = design - np.median(design[:3], axis=0)
-    shifted[:, 0] = 1
-    for name, count in zip(names, np.count_nonzero(shifted, axis=0)):
-        if count == 1:
+    typical = np.median(design[:3], axis=0)
+    typical[0] = 0  # the intercept stays
+    for name, term, value in zip(names, design.T, typical):
+        if np.count_nonzero(term != value) == 1:
             raise ValueError(
                 f"In columns, {show(name)} sets a single row apart, which leaves no way to measure "
                 "its error. Leave out that column, or that row with subset=."
             )
-    shifted /= np.maximum(
-        np.maximum(shifted.max(axis=0), -shifted.min(axis=0)), np.finfo(float).tiny
-    )
+    reach = np.maximum(design.max(axis=0) - typical, typical - design.min(axis=0))
     # Each diagonal entry of R is the length of the part that the earlier terms leave unexplained.
-    lengths = np.abs(np.diag(triangle_of(shifted)))
-    if redundant := [name for name, length in zip(names, lengths) if length < 1e-7]:
+    lengths = np.abs(np.diag(triangle_of(design[rows] - typical for rows in row_blocks(design))))
+    if redundant := [name for name, short in zip(names, lengths <= 1e-7 * reach) if short]:
         raise ValueError(
             f"In columns, {show(redundant[0])} is constant, or a linear combination of the terms "
             "before it. Leave it out."

@@ -76,7 +76,9 @@ class Basis(NamedTuple):
         grid = self.grid._replace(knots=np.unique(knots.clip(low, high)))
         places = np.interp(grid.knots / 2, knots / 2, np.arange(len(knots)))
         shares = np.maximum(1 - np.abs(places[:, None] - np.arange(len(knots))), 0)
-        heights = np.vstack([self.heights[: Hat.FIRST_KNOT], shares @ self.heights[Hat.FIRST_KNOT :]])
+        heights = np.vstack(
+            [self.heights[: Hat.FIRST_KNOT], shares @ self.heights[Hat.FIRST_KNOT :]]
+        )
         if not grid.has_missing:
             heights[Hat.MISSING_VALUE] = heights[Hat.FIRST_KNOT]
         (mean,), (covariance,) = _moments([grid])

@@ -4,7 +4,7 @@ Without clusters, each row is a cluster of its own. Everything takes time linear
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -136,37 +136,48 @@ def weighted_mean(values: Floats, weight: Floats, cluster: Codes | None) -> tupl
     return mean, cluster_totals(share * (values - mean), cluster) / (1 - leverage)
 
 
-def triangle_of(matrix: Floats) -> Floats:
-    """R of a tall matrix's QR factorization, from those of blocks that stay in the cache."""
-    n_rows, n_columns = matrix.shape
-    step = max(CELLS_PER_BLOCK // n_columns, 8 * n_columns)
-    if n_rows <= step:
-        return np.asarray(np.linalg.qr(matrix, mode="r"))
-    return triangle_of(np.vstack([*map(triangle_of, np.split(matrix, range(step, n_rows, step)))]))
+def row_blocks(matrix: Floats) -> list[slice]:
+    """Blocks that stay in the cache. Copies of a whole tall matrix would cost more than its QR."""
+    step = max(CELLS_PER_BLOCK // matrix.shape[1], 8 * matrix.shape[1])
+    return [slice(begin, begin + step) for begin in range(0, len(matrix), step)]
+
+
+def triangle_of(blocks: Iterable[Floats]) -> Floats:
+    """R of the QR factorization of the matrix that has these blocks of rows."""
+    triangles = [np.asarray(np.linalg.qr(block, mode="r")) for block in blocks]
+    if len(triangles) == 1:
+        return triangles[0]
+    stacked = np.vstack(triangles)
+    return triangle_of(stacked[rows] for rows in row_blocks(stacked))
 
 
 def least_squares(
     design: Floats, values: Floats, weight: Floats, cluster: Codes | None
-) -> tuple[Floats, Floats, Floats]:
+) -> tuple[Floats, Iterable[Floats], Floats]:
     """Regress values on an (n, k) design of full rank.
 
-    Returns the (k,) coefficients, their (k, G) shifts as each cluster is left out, and the (k, n)
-    pull of each row: coefficients = pull @ values.
+    Returns the (k,) coefficients, each one's (G,) shifts as each cluster is left out, and the
+    (k, n) pull of each row: coefficients = pull @ values.
     """
-    root = np.sqrt(weight)
-    inverse = np.linalg.inv(triangle_of(design * root[:, None]))
-    basis = design @ inverse
-    basis *= root[:, None]
-    pull = inverse @ basis.T
-    pull *= root
+    root, blocks = np.sqrt(weight), row_blocks(design)
+    inverse = np.linalg.inv(triangle_of(design[rows] * root[rows, None] for rows in blocks))
+
+    def basis_of(rows: slice | Codes) -> Floats:
+        return design[rows] @ inverse * root[rows][..., None]
+
+    pull, leverage = np.empty(design.T.shape), np.empty(len(design))
+    for block in blocks:
+        basis = basis_of(block)
+        pull[:, block] = inverse @ basis.T * root[block]
+        leverage[block] = np.einsum("ij,ij->i", basis, basis)
     coefficients = pull @ values
     residual = values - design @ coefficients
     # With Q the orthonormal basis, cluster g shifts the fit by (I - Qg'Qg)^-1 Qg' residual_g.
     if cluster is None:
-        leverage = np.einsum("ij,ij->i", basis, basis)
         if leverage.max() > MAX_LEVERAGE:
             raise NotEstimable(_rests_on_one(cluster))
-        return coefficients, pull * (residual / (1 - leverage)), pull
+        residual /= 1 - leverage
+        return coefficients, (each * residual for each in pull), pull
 
     order, sizes = np.argsort(cluster, kind="stable"), np.bincount(cluster)
     starts = np.cumsum(sizes) - sizes
@@ -174,7 +185,7 @@ def least_squares(
     for size in np.unique(sizes):  # Clusters of one size are solved together.
         alike = np.flatnonzero(sizes == size)
         rows = order[starts[alike, None] + np.arange(size)]
-        shifts[alike] = _cluster_shifts(basis[rows], (residual[rows] * root[rows])[..., None])
+        shifts[alike] = _cluster_shifts(basis_of(rows), (residual[rows] * root[rows])[..., None])
     return coefficients, inverse @ shifts.T, pull
 
 

@@ -65,10 +65,14 @@ class Screen:
     @cached_property
     def _batches(self) -> list[_Batch]:
         bases = self.bases
-        alike = grouped(range(len(bases)), lambda i: (bases[i].heights.shape, i // COLUMNS_PER_TASK))
+        alike = grouped(
+            range(len(bases)), lambda i: (bases[i].heights.shape, i // COLUMNS_PER_TASK)
+        )
         return [
             _Batch(
-                some, Hats([bases[i].grid for i in some]), np.array([bases[i].heights for i in some])
+                some,
+                Hats([bases[i].grid for i in some]),
+                np.array([bases[i].heights for i in some]),
             )
             for some in alike
         ]

@@ -46,7 +46,9 @@ class Additive:
 
     def trend(self, coefficients: np.ndarray) -> Trend:
         """That sum as a model."""
-        return Trend.of([basis.term(part) for basis, part in self._parts(coefficients) if part.any()])
+        return Trend.of(
+            [basis.term(part) for basis, part in self._parts(coefficients) if part.any()]
+        )
 
     def products(self, coefficients: np.ndarray) -> "Products":
         """Products of the strongest columns. Each factor is the column's curve, with its straight
@@ -125,7 +127,9 @@ class Modified(Additive):
 
     def trend(self, coefficients: np.ndarray) -> Trend:
         modifier = self.modifier.term(np.ones(1))
-        return Trend.of(products=[(modifier, term) for term in super().trend(coefficients).curves()])
+        return Trend.of(
+            products=[(modifier, term) for term in super().trend(coefficients).curves()]
+        )
 
     @cached_property
     def _modifier(self) -> Additive:
@@ -190,7 +194,9 @@ class Products:
     def _form(self, coefficients: np.ndarray) -> np.ndarray:
         """(factors, factors), upper triangular: each product's whole coefficient."""
         own, form = coefficients[: len(self.pairs)], np.zeros((len(self.sizes),) * 2)
-        form[*zip(*self.pairs)] = own if self.square is None else own + coefficients[-1] * self.square
+        form[*zip(*self.pairs)] = (
+            own if self.square is None else own + coefficients[-1] * self.square
+        )
         return form
 
     def _heights(self, X: np.ndarray, rows: np.ndarray) -> np.ndarray:
