@@ -20,7 +20,7 @@ from report import print_header, print_row, timed
 
 import hterf
 from hterf._splitter import Criterion
-from hterf._statistics import boosting, centering, effect, terms, trend
+from hterf._statistics import boosting, centering, effect, shrinkage, terms, trend
 from hterf._statistics.problem import Step
 
 FIRST_SEED = 100
@@ -97,8 +97,8 @@ def ablations():
         found = replace(found, baseline=found.problem.constant(0))
         return effect.fit_effect(nursery, trends, found, plan)
 
-    def unshrunken(grown, problem):
-        return np.ones((np.count_nonzero(grown.forest.jump), 1))
+    def unshrunken(n_rows):
+        return np.array([1e-9]), np.zeros(1, np.uint8)
 
     return {
         "Nothing": [],
@@ -116,7 +116,8 @@ def ablations():
             patch.object(centering, "_curve_in_propensity", lambda *_: 0.0)
         ],
         "The fit as a ratio": [patch.object(effect, "find_link", lambda *_: None)],
-        "Shrinkage of nodes": [patch.object(boosting, "shares_kept", unshrunken)],
+        "Shrinkage of nodes": [patch.object(shrinkage, "rules", unshrunken)],
+        "Sparing trees and small splits": [patch.object(boosting, "LEAST_PROBING", 10**6)],
         "Boosting of the effect": [patch.object(effect, "BOOSTING_ROUNDS", 0)],
         "Focused columns": [patch.object(effect, "focused", lambda plan, *_: plan)],
         "Precision weighting": [patch.object(boosting, "CRITERION", Criterion.DIFFERENCE)],

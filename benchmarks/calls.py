@@ -11,6 +11,7 @@ import logging
 import tempfile
 import warnings
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
@@ -38,6 +39,8 @@ SHAPES = {  # heading, data, rows, columns, and the trees of the forests that bo
 MILLION = "million"
 # At a million rows these repeat the work of CausalForest.fit, for minutes in all.
 LEFT_OUT_OF_MILLION = ("HTERF", "GRF", "RegressionForest", "TLearner", "SLearner", "evaluate")
+SCORING = ("predict", "predict_interval", "predict_outcomes", "score", "segments")
+OF_THE_FIT = ("average_effect", "linear_projection", "summary")
 
 
 def own_calls(data, trees, threads, folder):
@@ -77,13 +80,18 @@ def own_calls(data, trees, threads, folder):
     }
 
 
-def peer_calls(data, trees, threads, folder):
-    """Map each label to the name and the call of its nearest peer."""
+def peer_calls(data, trees, threads, folder, scored=None):
+    """Map each label to the name and the call of its nearest peer.
+
+    The peers are fitted to `data`. Those of SCORING are then given `scored`, or else `data` again.
+    """
     import shap  # noqa: F401, or EconML would import it on the clock
     import ydf
     from econml import cate_interpreter, dml, metalearners, policy, score
 
     X, y, w = as_numbers(data.X), data.y, data.treatment
+    scored = scored or data
+    new = as_numbers(scored.X)
     grf, uplift = Grf(data, threads), Ydf(data, threads)
     grf.fit_default(hterf.CausalForest().n_estimators)
     grf.r.put("terms", pd.get_dummies(pd.DataFrame(data.X), drop_first=True))
@@ -120,12 +128,12 @@ def peer_calls(data, trees, threads, folder):
         "RegressionForest.fit": ("scikit-learn's forest", lambda: regressor.fit(X, y)),
         "TLearner.fit": ("EconML, on that forest", lambda: two_models.fit(y, w, X=X)),
         "SLearner.fit": ("EconML, on that forest", lambda: one_model.fit(y, w, X=X)),
-        "predict": ("ydf `predict`", uplift.scorer(data.X)),
-        "predict_interval": ("EconML `effect_interval`", lambda: econml.effect_interval(X)),
+        "predict": ("ydf `predict`", uplift.scorer(scored.X)),
+        "predict_interval": ("EconML `effect_interval`", lambda: econml.effect_interval(new)),
         "GRF.predict_interval": in_r("`predict`", f"predict(small, {variance}"),
         "predict_outcomes": (
             "EconML T-learner's two forests",
-            lambda: [model.predict(X) for model in two_models.models],
+            lambda: [model.predict(new) for model in two_models.models],
         ),
         "shap_values": (
             "EconML `shap_values`",
@@ -134,7 +142,7 @@ def peer_calls(data, trees, threads, folder):
         "HTERF.forest_weights": in_r(
             "`get_forest_weights`", "get_forest_weights(small, few, num.threads = threads)"
         ),
-        "score": ("EconML `score`", lambda: econml.score(y, w, X=X)),
+        "score": ("EconML `score`", lambda: econml.score(scored.y, scored.treatment, X=new)),
         "score, like for like": (
             "EconML `RScorer`, which also centers anew",
             lambda: score.RScorer(**centering).fit(y, w, X=X).score(econml),
@@ -150,7 +158,7 @@ def peer_calls(data, trees, threads, folder):
         ),
         "segments": (
             "EconML's tree interpreter (no held-out fit)",
-            lambda: interpreter.interpret(econml, X),
+            lambda: interpreter.interpret(econml, new),
         ),
         "segments, like for like": (
             "EconML's honest `DRPolicyTree`",
@@ -192,6 +200,33 @@ def time_peers(data, trees, threads, seconds):
         return {label: (name, best_time(call, seconds)) for label, (name, call) in peers.items()}
 
 
+def time_peers_at_scale(data, threads):
+    """The same where a peer's default fit would take from many minutes to hours.
+
+    But for ydf's fit, which is scaled from a few trees, each is measured on a smaller model than
+    its own would be: a forest of a hundredth of the rows, or of a few trees on all of them.
+    """
+    part = slice(len(data.y) // 100)
+    few = replace(data, X=data.X[part], y=data.y[part], treatment=data.treatment[part])
+    with tempfile.TemporaryDirectory() as folder:
+        peers = peer_calls(few, FEW_TREES, threads, Path(folder), scored=data)
+        for label in ("CausalForest.fit", "TLearner.fit"):
+            peers[label][1]()
+        results = {label: (peers[label][0], timed(peers[label][1])) for label in SCORING}
+
+    grf = Grf(data, threads)
+    grf.fit(f"num.trees = {WIDE_TREES}, Y.hat = mean(y), W.hat = mean(w)")
+    grf.r.run("terms <- X; forest$predictions[is.na(forest$predictions)] <- 0")
+    results |= {label: (peers[label][0], timed(peers[label][1])) for label in OF_THE_FIT}
+    uplift = Ydf(data, threads)
+    scaled = timed(uplift.fit_default, WIDE_TREES) * Ydf.default_trees / WIDE_TREES
+    results["CausalForest.fit"] = f"ydf default fit, from {WIDE_TREES} trees", scaled
+    with tempfile.TemporaryDirectory() as folder:
+        results["save"] = "ydf `save`", timed(uplift.model.save, folder)
+        results["load"] = "ydf `load_model`", timed(import_module("ydf").load_model, folder)
+    return results
+
+
 def warm_up():
     time_own(shapes.plain(500, 10), WIDE_TREES, 1, 0)  # for the imports
 
@@ -203,7 +238,7 @@ def calls(settings):
     seconds = 0.2 * settings.effort
     if settings.peers:
         shapes_table(SHAPES, settings.threads, seconds)
-    million_table(settings.rows(1_000_000), settings.threads, seconds)
+    million_table(settings.rows(1_000_000), settings.threads, seconds, bool(settings.peers))
 
 
 def plain_table(settings):
@@ -231,10 +266,7 @@ def plain_table(settings):
         *["Nearest peer", "Its time", "Peer / hterf"],
     )
     for label, own in array.items():
-        peer = ["", "", ""]
-        if label in peers:
-            name, theirs = peers[label]
-            peer = [name, duration(theirs), times(theirs / own)]
+        peer = _beside(peers, label, own)
         containers = [duration(results[label]) for results in (array, pandas, polars)]
         print_row(_code(label), *containers, times(large[label] / own), *peer)
 
@@ -261,20 +293,29 @@ def shapes_table(names, threads, seconds):
         print_row(_code(label), *map(times, row))
 
 
-def million_table(n_rows, threads, seconds):
+def million_table(n_rows, threads, seconds, with_peers=True):
     left_out = (*LEFT_OUT_OF_MILLION, "score,", "segments,")
     tenth, whole = (
         time_own(shapes.plain(rows, 10), TREES, threads, seconds, left_out)
         for rows in (n_rows // 10, n_rows)
     )
+    peers = time_peers_at_scale(shapes.plain(n_rows, 10), threads) if with_peers else {}
     print_header(
         f"`CausalForest`'s calls at {n_rows:,} rows",
-        f"10 columns, {threads} threads. No peer is timed, since most would first need a fit of "
-        "many minutes. Growth is the time here over that at a tenth of the rows.",
-        *["Call", "Time", "Growth"],
+        f"10 columns, {threads} threads. Growth is the time here over that at a tenth of the rows. "
+        "The peers' models are smaller than their default ones, which flatters them.",
+        *["Call", "Time", "Growth", "Nearest peer", "Its time", "Peer / hterf"],
     )
     for label, own in whole.items():
-        print_row(_code(label), duration(own), times(own / tenth[label]))
+        cells = duration(own), times(own / tenth[label]), *_beside(peers, label, own)
+        print_row(_code(label), *cells)
+
+
+def _beside(peers, label, own):
+    if label not in peers:
+        return "", "", ""
+    name, theirs = peers[label]
+    return name, duration(theirs), times(theirs / own)
 
 
 def _code(label):

@@ -97,7 +97,7 @@ cdef class Hats:
         """Write each row's heights in the (hats, k) tables, times its scale, side by side."""
         cdef const Py_ssize_t[::1] widths = np.array([each.shape[1] for each in tables], np.intp)
         # The last hat's share of the one after it is 0, but that is read too.
-        cdef const double[::1] heights = np.concatenate([*tables, tables[len(tables) - 1]], None)
+        cdef const double[::1] heights = np.concatenate([*tables, np.zeros(max(widths))], None)
         cdef Py_ssize_t begin = 0, count, i, grid, k, width, offset
         cdef const double* table
         cdef const double* low

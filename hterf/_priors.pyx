@@ -18,7 +18,7 @@ def log_factors(
 ):
     """(ties, groups, shapes) log Bayes factors against coefficients that are all 0.
 
-    With v the prior variance and s = 1 + precision v, a coefficient adds (score^2 v / s - log s) / 2.
+    With prior variance v and s = 1 + precision v, a coefficient adds (score^2 v / s - log s) / 2.
     """
     cdef Py_ssize_t tie, group, i, k, n_shapes = grid.shape[1]
     cdef double[:, :, ::1] result = np.zeros((len(precision), len(edges) - 1, n_shapes))
@@ -47,7 +47,7 @@ def responses(
     const double[:, ::1] precision, const double[:, :, ::1] weights, const double[:, ::1] grid,
     const Py_ssize_t[::1] edges,
 ):
-    """(ties, coefficients) posterior variances v / s, summed with (ties, groups, shapes) weights."""
+    """(ties, coefficients) posterior variances v / s, summed over the shapes by weight."""
     cdef double[:, ::1] result = np.empty_like(precision)
     cdef Py_ssize_t tie, group, i, k
     cdef double total

@@ -125,6 +125,13 @@ def test_limits_on_depth_and_columns():
     assert grown.split_counts(4)[0, [0, 2, 3]] == pytest.approx(200 / 3, abs=25)
 
 
+def test_a_node_below_the_least_size_is_not_split():
+    sample = trial(600, ["plain"] * 4)
+    plan = Plan(20, Subsampling(1, None), Limits(1, min_split=40))
+    forest = grow(sample, mean_target(sample.y, sample.weight), plan)[0].forest
+    assert_array_equal(forest.jump > 0, forest.cover >= 40)
+
+
 def test_a_column_that_is_constant_in_a_node_does_not_count_as_searched():
     sample = trial(600, ["constant", "sign", "sign", "sign"])
     plan = Plan(20, Subsampling(1, None), Limits(1, max_features=1))

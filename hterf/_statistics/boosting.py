@@ -22,7 +22,7 @@ COARSEST = 1 / 16  # a node with this share of a tree's rows is always searched
 
 
 def target_of(problem: Problem) -> Target:
-    """For trees whose nodes hold (estimate of f, effective rows). Effects are weighted by |w - e|."""
+    """Nodes will hold (estimate of f, effective rows). Effects are weighted by |w - e|."""
     if problem.treated is None:
         return mean_target(problem.outcome, problem.weight)
     weight = problem.weight * np.abs(problem.factor)

@@ -7,11 +7,11 @@ from scipy.special import roots_legendre
 
 from hterf._scoring.forest import Cells
 from hterf._scoring.model import Ensemble
-from hterf._scoring.threads import share_rows
+from hterf._scoring.threads import map_threads, share_rows
 from hterf._scoring.trend import Term, Trend
 from hterf._shap import ROWS_PER_TILE, Explainer
 
-CELLS_PER_BATCH = 1 << 22
+CELLS_PER_BATCH = 1 << 17
 NODES_PER_WALK = 8  # explaining this many nodes to a row costs about as much as scoring one tree
 
 
@@ -23,10 +23,15 @@ class Means(NamedTuple):
 
 
 def trend_means(trend: Trend, X: np.ndarray, n_jobs: int | None) -> Means:
+    factors = [Trend.of([term]) for pair in trend.products() for term in pair]
+
+    def totals(rows: np.ndarray) -> np.ndarray:
+        of_factors = [factor.predict(rows, 1).sum() for factor in factors]
+        return np.append(trend.predict(rows, 1, by_column=True).sum(axis=0), of_factors)
+
     batches = np.array_split(X, 1 + X.size // CELLS_PER_BATCH)
-    totals = [trend.predict(rows, n_jobs, by_column=True).sum(axis=0) for rows in batches]
-    factors = [[_heights(term, X).mean() for term in pair] for pair in trend.products()]
-    return Means(np.sum(totals, axis=0) / len(X), np.reshape(factors, (-1, 2)))
+    means = np.sum([*map_threads(totals, batches, n_jobs, len(X) * len(trend.columns))], 0) / len(X)
+    return Means(means[: X.shape[1]], means[X.shape[1] :].reshape(-1, 2))
 
 
 def _heights(term: Term, X: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ PRICE = 0.02  # of keeping a split, as a share of what an unshrunken one moves b
 class Shrunken(NamedTuple):
     forest: Forest  # with a value for each rule
     total: np.ndarray  # (rows, rules) sums over the trees that did not see the row
-    count: np.ndarray  # (rows,) of those trees
+    n_trees: np.ndarray  # (rows,) in those sums
 
 
 def shrunken(nursery: Nursery, problem: Problem, grown: Grown) -> Shrunken:

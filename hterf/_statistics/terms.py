@@ -101,7 +101,7 @@ class Additive:
         return zip(self.bases, (coefficients[span] for span in self._spans))
 
     def _by_size(self, coefficients: np.ndarray) -> list[tuple[float, Basis, np.ndarray]]:
-        """Each basis and its coefficients, after their curve's standard deviation, largest first."""
+        """(the curve's standard deviation, its basis, its coefficients), largest first."""
         sized = [(basis.deviation(part), basis, part) for basis, part in self._parts(coefficients)]
         return sorted(sized, key=lambda each: -each[0])
 

@@ -27,7 +27,7 @@ class SortedColumns:
     n_lists: np.ndarray
     flag: np.ndarray  # (columns,) int32: a two-valued column's bit in `flags`, or -1
     flags: np.ndarray  # (ceil(bits / 8), rows) uint8, little-endian: set at the lower value
-    # (columns, at most SUMMARY_ROWS) values, evenly spaced in that order: they stand for the column.
+    # (columns, at most SUMMARY_ROWS) sorted values, evenly spaced: they stand for the column.
     summary: np.ndarray
 
     @property
