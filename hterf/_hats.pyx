@@ -45,14 +45,15 @@ cdef void place_undispatched "hterf_place"(void* job) noexcept nogil:
     """A value's place is the sum of the ramps below it, or its level's number. It vectorises."""
     cdef Tile* tile = <Tile*>job
     cdef double places[TILE]
-    cdef double knot, slope, ramp, first = <int>(OTHER_LEVEL if tile.categorical else FIRST_KNOT)
+    cdef double knot, slope, ramp, hat
+    cdef double first = <int>(OTHER_LEVEL if tile.categorical else FIRST_KNOT)
     cdef Py_ssize_t i, k
     for i in range(TILE):
         places[i] = first if tile.values[i] == tile.values[i] else <int>MISSING_VALUE
     for k in range(tile.n_knots if tile.categorical else 0):
-        knot, first = tile.knots[k], FIRST_KNOT + k
+        knot, hat = tile.knots[k], FIRST_KNOT + k
         for i in range(TILE):
-            places[i] = first if tile.values[i] == knot else places[i]
+            places[i] = hat if tile.values[i] == knot else places[i]
     for k in range(0 if tile.categorical else tile.n_knots - 1):
         knot, slope = tile.knots[k] / 2, tile.slopes[k]  # halves, whose difference cannot overflow
         for i in range(TILE):
@@ -66,7 +67,7 @@ cdef void place_undispatched "hterf_place"(void* job) noexcept nogil:
 
 @cython.final
 cdef class Hats:
-    """The hats of some grids, each of which has a `column`, its `knots` and its `n_levels`."""
+    """The hats of some grids, each with a `column`, its `n_levels`, and one or more `knots`."""
 
     cdef const Py_ssize_t[::1] columns, starts
     cdef const uint8_t[::1] categorical
@@ -77,9 +78,9 @@ cdef class Hats:
         self.columns = np.array([grid.column for grid in grids], np.intp)
         self.categorical = np.array([grid.n_levels > 0 for grid in grids], np.uint8)
         self.starts = np.cumsum([0] + [FIRST_KNOT + len(grid.knots) for grid in grids], 0, np.intp)
-        knots = np.concatenate([part for grid in grids for part in (no_knots, grid.knots)] + [[0]])
-        self.knots = knots[:len(knots) - 1]
-        self.slopes = 1 / np.maximum(np.diff(knots / 2), np.finfo(float).tiny)
+        knots = np.concatenate([part for grid in grids for part in (no_knots, grid.knots)])
+        self.knots = knots
+        self.slopes = 1 / np.maximum(np.diff(knots / 2, append=0), np.finfo(float).tiny)
 
     cdef void place(self, Py_ssize_t grid, Tile* tile, Py_ssize_t count) noexcept nogil:
         """Find the hats of the tile's first `count` values."""

@@ -25,6 +25,15 @@ def with_effect(name, frame, effect):
 
 
 @pytest.mark.parametrize("name", ALL)
+def test_the_missing_value_of_r_is_any_other_nan(name):
+    plain, from_r = SMALL.X.copy(), SMALL.X.copy()
+    plain[::5, 0], from_r.view(np.uint64)[::5, 0] = np.nan, 0x7FF00000000007A2
+    assert_array_equal(
+        fit(name, from_r, Y, W).predict(from_r), fit(name, plain, Y, W).predict(plain)
+    )
+
+
+@pytest.mark.parametrize("name", ALL)
 def test_columns_are_matched_by_name(name):
     model = fitted(name)
     assert list(model.feature_names_in_) == list(FRAME)

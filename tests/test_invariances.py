@@ -13,6 +13,8 @@ import pytest
 from input_designs import ALL, CAUSAL, fit, mixed_frame, trial
 from numpy.testing import assert_allclose, assert_array_equal
 
+import hterf
+
 SEEDS = range(3)
 
 
@@ -145,6 +147,17 @@ def test_a_score_depends_on_its_row_alone(name):
         scores = list(pool.map(model.predict, [X.iloc[rows] for rows in batches]))
     assert_array_equal(np.concatenate(scores), expected[np.concatenate(batches)])
     assert_array_equal(model.predict(X), expected)
+
+
+@pytest.mark.parametrize("shape", [(40_000, 9), (600, 300)], ids=["tall", "wide"])
+def test_threads_do_not_matter_where_every_step_is_shared(shape):
+    data = hterf.datasets.make_steps(*shape, random_state=0)
+    one, three = (
+        hterf.CausalForest(20, n_jobs=n_jobs, random_state=0).fit(data.X, data.y, data.treatment)
+        for n_jobs in (1, 3)
+    )
+    assert one.heterogeneous_
+    assert_array_equal(one.predict_interval(data.X[:300]), three.predict_interval(data.X[:300]))
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")

@@ -246,7 +246,10 @@ def test_weights_whose_squares_underflow_make_no_illegal_cut():
 DIGEST = """
 import hashlib
 from test_splitter import *
+from hterf._hats import Hats
 from hterf._scoring.forest import Cells
+from hterf._statistics.basis import bases_of
+from hterf._training.sorting import sort_columns
 
 digest = hashlib.sha256()
 sample = trial(2000, ["plain", "tied", "gaps", "9 levels", "sign"], weighted=True)
@@ -255,6 +258,8 @@ for rule in RULES:
     forest, cells = grown.forest, Cells.of(sample.X, sample.schema.n_levels)
     for array in grown.z_squared, forest.threshold, forest.sets, forest.predict(cells, 1):
         digest.update(array.tobytes())
+grids = [basis.grid for basis in bases_of(sort_columns(sample.X, sample.schema.n_levels, 1), 7, 1)]
+digest.update(Hats(grids).sums(sample.X, sample.y).tobytes())
 print(digest.hexdigest())
 """
 

@@ -131,11 +131,11 @@ def _knots(summaries: np.ndarray, n_segments: int, support: int) -> list[np.ndar
     even = np.linspace(0, 1, n_segments + 1)
     quantiles = (even + (1 - np.cos(np.pi * even)) / 2) / 2
     finite = np.isfinite(summaries)
-    first = finite.argmax(axis=1)[:, None]
-    last = np.array([*map(np.count_nonzero, finite)])[:, None] - 1
+    start = finite.argmax(axis=1)[:, None]
+    last = np.array([*map(np.count_nonzero, finite)])[:, None] - 1  # a rank among finite values
 
     def ranked(ranks: np.ndarray | int) -> np.ndarray:
-        return np.take_along_axis(summaries, first + np.minimum(ranks, last).clip(0), axis=1)
+        return np.take_along_axis(summaries, start + np.minimum(ranks, last).clip(0), axis=1)
 
     outside = np.maximum((last + 1) // 100, support - 1)
     outside[ranked(outside) >= ranked(last - outside)] = support - 1

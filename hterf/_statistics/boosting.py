@@ -30,9 +30,12 @@ def target_of(problem: Problem) -> Target:
 
 
 def forest_step(nursery: Nursery, problem: Problem, plan: Plan) -> tuple[Step, Grown]:
-    """Grow a forest, shrink it by several rules, and mix them by their out-of-bag likelihood."""
+    """Grow a forest, shrink it by several rules, and mix them by their out-of-bag likelihood.
+
+    Its later trees may stop short of the plan's leaf size; see `_probed`.
+    """
     n_first = LEAST_PROBING if len(problem.outcome) >= ROWS_TO_PROBE else plan.n_trees
-    mixture, parts = _probed(nursery, problem, plan, n_first, -np.inf)
+    mixture, parts = _probed(nursery, problem, plan, n_first)
     return mixture.step(), Grown.join(parts)
 
 
@@ -44,7 +47,7 @@ def useful_step(nursery: Nursery, problem: Problem, plan: Plan) -> Step | None:
 
 
 def _probed(
-    nursery: Nursery, problem: Problem, plan: Plan, n_first: int, least_z: float
+    nursery: Nursery, problem: Problem, plan: Plan, n_first: int, least_z: float = -math.inf
 ) -> tuple[Mixture, list[Grown]]:
     """The first trees show whether to grow the rest, and how much of them shrinkage would keep."""
     target, seed = target_of(problem), nursery.next_seed()

@@ -153,11 +153,11 @@ def triangle_of(blocks: Iterable[Floats]) -> Floats:
 
 def least_squares(
     design: Floats, values: Floats, weight: Floats, cluster: Codes | None
-) -> tuple[Floats, Iterable[Floats], Floats]:
+) -> tuple[Floats, Iterator[Floats], Floats]:
     """Regress values on an (n, k) design of full rank.
 
-    Returns the (k,) coefficients, each one's (G,) shifts as each cluster is left out, and the
-    (k, n) pull of each row: coefficients = pull @ values.
+    Returns the (k,) coefficients, in turn each one's (G,) shifts as each cluster is left out, and
+    the (k, n) pull of each row: coefficients = pull @ values.
     """
     root, blocks = np.sqrt(weight), row_blocks(design)
     inverse = np.linalg.inv(triangle_of(design[rows] * root[rows, None] for rows in blocks))
@@ -186,7 +186,7 @@ def least_squares(
         alike = np.flatnonzero(sizes == size)
         rows = order[starts[alike, None] + np.arange(size)]
         shifts[alike] = _cluster_shifts(basis_of(rows), (residual[rows] * root[rows])[..., None])
-    return coefficients, inverse @ shifts.T, pull
+    return coefficients, iter(inverse @ shifts.T), pull
 
 
 def _cluster_shifts(basis: Floats, residual: Floats) -> np.ndarray:

@@ -71,5 +71,5 @@ def _map_runs(
     """The results, in order, for runs that cover range(count)."""
     pairs_per_thread = max(LEAST_WORK, -(-count // thread_count(n_jobs)) * pairs_each)
     step = max(1, min(PAIRS_PER_TASK, pairs_per_thread) // pairs_each)
-    runs = [range(count)[first : first + step] for first in range(0, count, step)]
+    runs = [range(count)[first : first + step] for first in range(0, count or 1, step)]
     return list(map_threads(function, runs, n_jobs, count * pairs_each))

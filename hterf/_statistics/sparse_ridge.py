@@ -94,7 +94,7 @@ NO_TIES = Ties(np.zeros((1, 1)), np.zeros((1, 1)), np.zeros((1, 1)), np.ones(1))
 class Prior:
     means: np.ndarray  # (coefficients,)
     variances: np.ndarray  # (coefficients,) over the noise's; 0 for a coefficient left out
-    grid: np.ndarray  # (groups, N_SHAPES + 1) chances of each grid point, and last of "all 0"
+    chances: np.ndarray  # (groups, N_SHAPES + 1) of each grid point, and last of "all 0"
     ties: np.ndarray  # (multiples,) chances
 
 
@@ -127,7 +127,7 @@ def solve(
         factors = np.exp(by_tie - top[:, None])
 
         likelihood = np.column_stack([factors.sum(axis=0), np.exp(-top)])
-        chances = prior.grid.copy()
+        chances = prior.chances.copy()
         posterior = _priors.learn_chances(
             likelihood,
             chances,
@@ -167,9 +167,9 @@ def evidence_alone(equations: Equations, groups: Groups) -> float:
 
 
 def _first_prior(variances: np.ndarray, groups: Groups, ties: Ties) -> Prior:
-    grid = np.ones((len(groups.favoured), N_SHAPES + 1))
-    grid[:, -1] = N_SHAPES
-    return Prior(0 * variances, variances, grid, ties.imagined / ties.imagined.sum())
+    chances = np.ones((len(groups.favoured), N_SHAPES + 1))
+    chances[:, -1] = N_SHAPES
+    return Prior(0 * variances, variances, chances, ties.imagined / ties.imagined.sum())
 
 
 class _Posterior:

@@ -2,13 +2,13 @@
 
 from collections.abc import Set
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from hterf._scoring.model import Ensemble
-from hterf._scoring.threads import map_threads, share_rows
+from hterf._scoring.threads import map_threads
 from hterf._statistics import sparse_ridge
 from hterf._statistics.basis import Basis, bases_of
 from hterf._statistics.problem import NEGLIGIBLE, Fit, Problem
@@ -24,7 +24,8 @@ MOST_ROWS = 2_000_000  # more would add time and little precision
 CELLS_PER_CHUNK = 1 << 17
 LEAST_CHUNK = 512  # rows
 TASKS_PER_FOLD = 4  # at most; fixed, so that the order of sums does not depend on the threads
-PRODUCTS_PER_WALK = 256  # so many of a Gram matrix take about as long as a walk down a tree
+# So many values of curves, or products in a Gram matrix, take about as long as a walk down a tree.
+CELLS_PER_WALK, PRODUCTS_PER_WALK = 4, 256
 ROUNDS, FOLD_ROUNDS = 6, 1  # a fold starts from the prior that all the rows gave
 PRODUCT_Z = 2.0
 PROBABLE = 0.8  # the posterior chance of a curve at which a column counts as used
@@ -228,14 +229,15 @@ class Solved(Generic[Terms]):
         return self._values(self.whole, self.total[-2], np.arange(len(self.fitter.X)))
 
     def _values(self, solution: Solution, sums: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        X, values = self.fitter.X, np.zeros(len(rows))
-
-        def fill(begin: int, end: int) -> None:
-            values[begin:end] = self.terms.values(X, rows[begin:end], solution.coefficients)
-
-        if solution.coefficients.any():
-            share_rows(fill, len(rows), -(-len(self.groups.favoured) // 4), self.fitter.n_jobs)
-        return values + _constant(solution, sums)
+        constant, coefficients = _constant(solution, sums), solution.coefficients
+        if not coefficients.any():
+            return np.full(len(rows), constant)
+        # The parts do not depend on the threads, since BLAS rounds a row by its place in them.
+        cells = len(rows) * len(self.groups.favoured)
+        parts = np.array_split(rows, -(-cells // CELLS_PER_CHUNK))
+        values = partial(self.terms.values, self.fitter.X, coefficients=coefficients)
+        work = cells // CELLS_PER_WALK
+        return constant + np.concatenate([*map_threads(values, parts, self.fitter.n_jobs, work)])
 
 
 def _constant(solution: Solution, sums: np.ndarray) -> float:

@@ -198,10 +198,13 @@ def _read_features(
             schema.fill(encoded, range(table.n_columns), iter(columns))
     else:
         encoded = schema.encode(X)
-    if rows.kept is not None:
-        return schema, encoded[rows.kept], encoded[~rows.kept]
-    owned = encoded.copy() if encoded is X or not encoded.flags.owndata else encoded
-    return schema, owned, np.empty((0, len(schema.columns)))
+    if rows.kept is None:
+        kept = encoded.copy() if encoded is X or not encoded.flags.owndata else encoded
+        others = np.empty((0, len(schema.columns)))
+    else:
+        kept, others = encoded[rows.kept], encoded[~rows.kept]
+    kept[np.isnan(kept)] = np.nan  # R's NA is a signalling NaN, on which arithmetic warns
+    return schema, kept, others
 
 
 def _kept(rows: Rows) -> np.ndarray:
