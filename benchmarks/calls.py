@@ -39,7 +39,7 @@ SHAPES = {  # heading, data, rows, columns, and the trees of the forests that bo
 MILLION = "million"
 # At a million rows these repeat the work of CausalForest.fit, for minutes in all.
 LEFT_OUT_OF_MILLION = ("HTERF", "GRF", "RegressionForest", "TLearner", "SLearner", "evaluate")
-SCORING = ("predict", "predict_interval", "predict_outcomes", "score", "segments")
+SCORING = ("predict", "predict_interval", "predict_outcomes", "shap_values", "score", "segments")
 OF_THE_FIT = ("average_effect", "linear_projection", "summary")
 
 
@@ -137,7 +137,7 @@ def peer_calls(data, trees, threads, folder, scored=None):
         ),
         "shap_values": (
             "EconML `shap_values`",
-            lambda: econml.shap_values(X[:EXPLAINED_ROWS]),
+            lambda: econml.shap_values(new[:EXPLAINED_ROWS]),
         ),
         "HTERF.forest_weights": in_r(
             "`get_forest_weights`", "get_forest_weights(small, few, num.threads = threads)"
