@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hterf._statistics import boosting
+from hterf._statistics import boosting, shrinkage
 from hterf._statistics.plans import baseline_plan
 from hterf._statistics.problem import Problem
 from hterf._training.grow import open_nursery
@@ -48,7 +48,7 @@ def test_small_splits_are_spared_at_little_cost(monkeypatch, truth, noise, share
         return np.mean((step.forward().held_out - expected) ** 2), len(grown.forest.jump)
 
     error, n_nodes = error_and_nodes()
-    monkeypatch.setattr(boosting, "FORGONE", 0)
+    monkeypatch.setattr(shrinkage, "FORGONE_SHARE", 0)
     full_error, all_nodes = error_and_nodes()
     assert n_nodes <= share * all_nodes
     assert error < 1.1 * full_error

@@ -99,10 +99,14 @@ class Forest:
         return self.with_values(self.value * factor)
 
     def predict(
-        self, cells: Cells, n_jobs: int | None, in_bag: np.ndarray | None = None
+        self,
+        cells: Cells,
+        n_jobs: int | None,
+        in_bag: np.ndarray | None = None,
+        add_to: np.ndarray | None = None,
     ) -> np.ndarray:
         """(rows, outputs) sums, without the trees that `in_bag`'s bits mark for each row."""
-        total = np.zeros((len(cells.X), self.value.shape[1]))
+        total = np.zeros((len(cells.X), self.value.shape[1])) if add_to is None else add_to
         router = self.router
         share_rows(
             lambda begin, end: router.add_leaves(*cells, self.value, total, begin, end, in_bag),

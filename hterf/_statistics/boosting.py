@@ -17,7 +17,6 @@ FOREST_Z = 2.7
 PROBE_Z = 1.0  # the first trees of a forest that passes FOREST_Z almost always pass this
 LEAST_PROBING = 10  # trees
 ROWS_TO_PROBE = 4000  # on fewer, a forest that is wanted anyway has too few small splits to spare
-FORGONE = 0.03  # the share of the first trees' variance that lies in splits too small to grow again
 COARSEST = 1 / 16  # a node with this share of a tree's rows is always searched
 
 
@@ -52,13 +51,13 @@ def _probed(
     """The first trees show whether to grow the rest, and how much of them shrinkage would keep."""
     target, seed = target_of(problem), nursery.next_seed()
     first = nursery.grow_some(target, plan, seed, range(plan.n_trees)[:n_first])
-    probe = Mixture(problem, [part := shrunken(nursery, problem, first)])
+    probe = Mixture(problem, part := shrunken(nursery, problem, first))
     if probe.z <= least_z or n_first >= plan.n_trees:
         return probe, [first]
-    min_split = min(probe.finest_split(FORGONE), int(first.forest.cover[0] * COARSEST))
+    min_split = min(probe.finest_split(), int(first.forest.cover[0] * COARSEST))
     plan = replace(plan, limits=replace(plan.limits, min_split=min_split))
     rest = nursery.grow_some(target, plan, seed, range(n_first, plan.n_trees))
-    return Mixture(problem, [part, shrunken(nursery, problem, rest)]), [first, rest]
+    return Mixture(problem, shrunken(nursery, problem, rest, part)), [first, rest]
 
 
 def boost(

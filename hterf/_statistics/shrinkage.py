@@ -1,7 +1,6 @@
 """Shrinks a forest's nodes toward their parents by several rules, and mixes the rules."""
 
-from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,20 +14,25 @@ from hterf._training.grow import Grown, Nursery
 FADING_PENALTIES = 16, 256
 HALF_FADED = 18  # a sum of two squared z scores
 PRICE = 0.02  # of keeping a split, as a share of what an unshrunken one moves by chance
+FORGONE_SHARE = 0.03
+FORGONE_MEANS = 30  # times the variance of a mean of all the rows
 
 
 class Shrunken(NamedTuple):
-    forest: Forest  # with a value for each rule
+    forests: tuple[Forest, ...]  # the parts of one, with a value for each rule
     total: np.ndarray  # (rows, rules) sums over the trees that did not see the row
     n_trees: np.ndarray  # (rows,) in those sums
 
 
-def shrunken(nursery: Nursery, problem: Problem, grown: Grown) -> Shrunken:
+def shrunken(
+    nursery: Nursery, problem: Problem, grown: Grown, earlier: Shrunken | None = None
+) -> Shrunken:
+    """With the earlier trees of the same forest, whose sums it takes over."""
     n_rows, raw = len(problem.outcome), grown.forest
     values = _nodes.shrink(raw.jump, raw.value, *rules(n_rows), _sureness(grown, problem))
-    forest = raw.with_values(values)
-    total = forest.predict(nursery.columns.cells, nursery.n_jobs, grown.in_bag)
-    return Shrunken(forest, total, grown.n_out_of_bag(n_rows))
+    forest, (forests, total, n_trees) = raw.with_values(values), earlier or ((), None, 0)
+    total = forest.predict(nursery.columns.cells, nursery.n_jobs, grown.in_bag, total)
+    return Shrunken((*forests, forest), total, n_trees + grown.n_out_of_bag(n_rows))
 
 
 def rules(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -54,36 +58,42 @@ def _sureness(grown: Grown, problem: Problem) -> np.ndarray:
 
 
 class Mixture:
-    """The parts of a forest, with the rules mixed by their out-of-bag likelihood."""
+    """A forest with its rules mixed by their out-of-bag likelihood."""
 
-    def __init__(self, problem: Problem, parts: Sequence[Shrunken]) -> None:
-        forests, totals, counts = zip(*parts)
-        count = np.maximum(reduce(np.add, counts), 1)
-        held_out = np.divide(reduce(np.add, totals).T, count, order="C")
-        means = held_out @ problem.precision / problem.precision.sum()
-        held_out -= means[:, None]
-        along = held_out @ problem.pull
-        squares = np.einsum("j,ij,ij->i", problem.precision, held_out, held_out) + NEGLIGIBLE
+    def __init__(self, problem: Problem, trees: Shrunken) -> None:
+        # A rule's held-out values are total / count - mean. They would take too much memory.
+        forests, total, count = trees.forests, trees.total, np.maximum(trees.n_trees, 1)
+        weight, information = problem.precision / count, problem.precision.sum()
+        means = weight @ total / information
+        along = (problem.pull / count) @ total - means * problem.pull.sum()
+        squares = np.einsum("i,ij,ij->j", weight / count, total, total) - means**2 * information
+        squares = np.maximum(squares, 0) + NEGLIGIBLE
         slopes = np.clip(along / squares, 0, STEEPEST)
         gains = slopes * (2 * along - slopes * squares)
         self.noise = max(problem.loss - gains.max() / len(count), NEGLIGIBLE)
         mix = np.exp((gains - gains.max()) / (2 * self.noise)) * (slopes + 1e-9)
         self.problem, self.forests, self.mix = problem, forests, mix / mix.sum()
-        self.mean, self.held_out = float(means @ self.mix), self.mix @ held_out
+        self.mean = float(means @ self.mix)
+        self.held_out = total @ self.mix / count - self.mean
         self.slope, self.error = problem.slope(self.held_out)
 
     @property
     def z(self) -> float:
         return self.slope / self.error
 
-    def finest_split(self, share: float) -> int:
-        """The size of node below which all splits together make this share of the variance."""
+    def finest_split(self) -> int:
+        """The size of node below which all splits together matter little.
+
+        They make little of the trees' variance, and little beside the error that noise leaves.
+        """
         forest, values = self.forests[0], self._values[0]
         splits = np.flatnonzero(forest.jump > 0)
         children = splits + forest.jump.take(splits) + np.arange(2)[:, None]
         moved = forest.cover.take(children) * (values.take(children) - values.take(splits)) ** 2
         below = np.bincount(forest.cover.take(splits), moved.sum(axis=0), minlength=1).cumsum()
-        return int(below.searchsorted(share * below[-1]))
+        mean_variance = self.noise / self.problem.precision.sum()
+        affordable = FORGONE_MEANS * mean_variance * forest.cover[forest.roots].sum()
+        return int(below.searchsorted(min(FORGONE_SHARE * below[-1], affordable)))
 
     @cached_property
     def _values(self) -> list[np.ndarray]:
