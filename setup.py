@@ -19,15 +19,15 @@ else:
 
 extensions = [
     Extension(
-        f"hterf.{source.stem}",
+        ".".join(source.with_suffix("").parts),
         [source.as_posix()],
-        include_dirs=["hterf"],
-        depends=[header.as_posix() for header in Path("hterf").glob("*.h")],
+        include_dirs=["hterf/_kernels"],
+        depends=[header.as_posix() for header in Path("hterf").rglob("*.h")],
         extra_compile_args=flags,
-        define_macros=[("Py_LIMITED_API", "0x030B0000")] if stable_abi else [],
+        define_macros=[("Py_LIMITED_API", "0x030E0000")] if stable_abi else [],
         py_limited_api=stable_abi,
     )
-    for source in sorted(Path("hterf").glob("*.pyx"))
+    for source in sorted(Path("hterf").rglob("*.pyx"))
 ]
 
 setup(
@@ -45,6 +45,6 @@ setup(
     ),
     options={
         "build_ext": {"parallel": os.cpu_count()},
-        "bdist_wheel": {"py_limited_api": "cp311"} if stable_abi else {},
+        "bdist_wheel": {"py_limited_api": "cp314"} if stable_abi else {},
     },
 )

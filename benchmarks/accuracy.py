@@ -19,9 +19,10 @@ from peers import EconML, Grf, Hterf, Ydf
 from report import print_header, print_row, timed
 
 import hterf
+from hterf._causal import centering
+from hterf._learner import boosting, effect, shrinkage, terms, trend
+from hterf._learner.problem import Step
 from hterf._splitter import Criterion
-from hterf._statistics import boosting, centering, effect, shrinkage, terms, trend
-from hterf._statistics.problem import Step
 
 FIRST_SEED = 100
 FLAT = "confounded_flat"  # its error is one squared number a draw: too erratic for a mean of ratios
@@ -93,9 +94,9 @@ def ablations():
     def no_effect_trend(trends, problem, centering):
         return Step(problem.constant(0), 0.0, np.inf), -np.inf
 
-    def no_baseline_multiple(nursery, trends, found, plan):
+    def no_baseline_multiple(grower, trends, found, plan):
         found = replace(found, baseline=found.problem.constant(0))
-        return effect.fit_effect(nursery, trends, found, plan)
+        return effect.fit_effect(grower, trends, found, plan)
 
     def unshrunken(n_rows):
         return np.array([1e-9]), np.zeros(1, np.uint8)

@@ -17,7 +17,7 @@ from report import print_header, print_row
 from scipy.special import expit
 
 import hterf
-from hterf._statistics.averages import TARGETS, average_effect, gather_evidence, linear_projection
+from hterf._inference.averages import TARGETS, average_effect, gather_evidence, linear_projection
 
 
 def beside_grf(name, weighted, clustered, n=4000):

@@ -7,9 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 try:
-    import hterf._traverse  # noqa: F401
+    import hterf._kernels.traverse  # noqa: F401
 except ModuleNotFoundError as error:
-    if error.name != "hterf._traverse":
+    if error.name != "hterf._kernels.traverse":
         raise
     raise ImportError(
         f"hterf's kernels are not built in {__path__[0]}. Run `pip install -e .` in that checkout, "
@@ -17,40 +17,40 @@ except ModuleNotFoundError as error:
     ) from None
 
 if TYPE_CHECKING:
-    from hterf._analysis.evaluate import Evaluation as Evaluation
-    from hterf._analysis.evaluate import evaluate as evaluate
-    from hterf._analysis.evaluate import evaluate_scores as evaluate_scores
-    from hterf._analysis.segments import Segments as Segments
-    from hterf._analysis.tables import Estimates as Estimates
     from hterf._estimators.causal_forest import CausalForest as CausalForest
+    from hterf._estimators.evaluate import Evaluation as Evaluation
+    from hterf._estimators.evaluate import evaluate as evaluate
+    from hterf._estimators.evaluate import evaluate_scores as evaluate_scores
     from hterf._estimators.grf import GRF as GRF
     from hterf._estimators.hterf import HTERF as HTERF
     from hterf._estimators.metalearners import SLearner as SLearner
     from hterf._estimators.metalearners import TLearner as TLearner
     from hterf._estimators.regression import RegressionForest as RegressionForest
+    from hterf._inference.estimates import Estimate as Estimate
+    from hterf._inference.segments import Segments as Segments
+    from hterf._inference.tables import Estimates as Estimates
     from hterf._onnx import to_onnx as to_onnx
     from hterf._scoring.container import ModelFileError as ModelFileError
     from hterf._scoring.scorer import Scorer as Scorer
     from hterf._scoring.scorer import load as load
-    from hterf._statistics.estimates import Estimate as Estimate
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "CausalForest": "_estimators.causal_forest",
-    "Estimate": "_statistics.estimates",
-    "Estimates": "_analysis.tables",
-    "Evaluation": "_analysis.evaluate",
+    "Estimate": "_inference.estimates",
+    "Estimates": "_inference.tables",
+    "Evaluation": "_estimators.evaluate",
     "GRF": "_estimators.grf",
     "HTERF": "_estimators.hterf",
     "ModelFileError": "_scoring.container",
     "RegressionForest": "_estimators.regression",
     "SLearner": "_estimators.metalearners",
     "Scorer": "_scoring.scorer",
-    "Segments": "_analysis.segments",
+    "Segments": "_inference.segments",
     "TLearner": "_estimators.metalearners",
-    "evaluate": "_analysis.evaluate",
-    "evaluate_scores": "_analysis.evaluate",
+    "evaluate": "_estimators.evaluate",
+    "evaluate_scores": "_estimators.evaluate",
     "load": "_scoring.scorer",
     "to_onnx": "_onnx",
 }

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from hterf._scoring.column import Column, Label
+from hterf._input.column import Column, Label
+from hterf._input.schema import Schema
+from hterf._input.values import LARGEST_EXACT_INTEGER
 from hterf._scoring.container import Path, write_file
 from hterf._scoring.forest import Forest
 from hterf._scoring.model import Ensemble, Model, SlopeModel
-from hterf._scoring.schema import Schema
 from hterf._scoring.scorer import as_scorer
 from hterf._scoring.shapes import set_sizes
 from hterf._scoring.trend import Curve, Term, Trend
-from hterf._scoring.values import LARGEST_EXACT_INTEGER
 
 ML = "ai.onnx.ml"
 OPSETS = {"": 21, ML: 5}

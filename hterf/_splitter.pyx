@@ -14,7 +14,7 @@ from libc.math cimport fabs
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memset
 
-from hterf._simd cimport (
+from hterf._kernels.simd cimport (
     Lanes,
     bits_of,
     choose_instruction_set,
@@ -28,7 +28,7 @@ from hterf._simd cimport (
 
 cdef extern from * nogil:
     """
-    #include "_simd.h"
+    #include "simd.h"
     DISPATCHED(hterf_sweep)
     DISPATCHED(hterf_score)
     #define TIE_MARGIN (1 + 1e-9)

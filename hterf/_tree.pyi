@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-class Grower:
+class TreeGrower:
     def __init__(self, columns: Any, target: Any, limits: Any, cancelled: np.ndarray) -> None: ...
     def grow(
         self, roles: np.ndarray, usable: np.ndarray, seeds: np.ndarray

@@ -6,11 +6,11 @@ from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy, memset
 
-from hterf._partition cimport Part, copy_rows, divide
-from hterf._search cimport ESTIMATES, MOST_WAITING, SPLITS, Run, Searcher
-from hterf._simd cimport prefetch
+from hterf._kernels.partition cimport Part, copy_rows, divide
+from hterf._kernels.search cimport ESTIMATES, MOST_WAITING, SPLITS, Run, Searcher
+from hterf._kernels.simd cimport prefetch
 from hterf._splitter cimport Column, Tally, holds, rows_in
-from hterf._traverse cimport (
+from hterf._kernels.traverse cimport (
     FIRST_LEVEL,
     MISSING,
     MISSING_LEFT,
@@ -33,8 +33,8 @@ ctypedef struct Pending:
 
 
 @cython.final
-cdef class Grower:
-    """One thread's workspace, for one batch of trees after another. See `hterf._training.grow`."""
+cdef class TreeGrower:
+    """One thread's workspace, for one batch of trees after another. See `hterf._forest.grow`."""
 
     cdef Searcher searcher
     cdef const double[:, ::1] X, statistics

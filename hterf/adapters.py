@@ -9,9 +9,9 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from hterf._estimators.regression import RegressionForest
-from hterf._scoring.schema import Schema
-from hterf._statistics.estimates import Floats
-from hterf._training.sample import Sample, causal_sample
+from hterf._inference.estimates import Floats
+from hterf._input.sample import Sample, causal_sample
+from hterf._input.schema import Schema
 
 __all__ = ["EconMLAdapter"]
 

@@ -1,7 +1,5 @@
 """Fit and score on a Dask DataFrame that no one machine holds."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -14,17 +12,17 @@ from sklearn.utils import check_random_state
 
 from hterf._estimators.causal_forest import CausalForest
 from hterf._estimators.hterf import HTERF
-from hterf._scoring.arguments import count
-from hterf._scoring.column import as_label
+from hterf._inference.averages import TARGETS
+from hterf._inference.estimates import Estimate
+from hterf._inference.pooling import Average, pooled_average, pooled_model, pooled_schema
+from hterf._input.arguments import count
+from hterf._input.column import as_label
+from hterf._input.sample import Sample, causal_sample
+from hterf._input.schema import Schema
+from hterf._input.values import show, show_all
 from hterf._scoring.file_format import Contents
 from hterf._scoring.model import SumModel, check_level
-from hterf._scoring.schema import Schema
 from hterf._scoring.scorer import Scorer, as_scorer
-from hterf._scoring.values import show, show_all
-from hterf._statistics.averages import TARGETS
-from hterf._statistics.estimates import Estimate
-from hterf._statistics.pooling import Average, pooled_average, pooled_model, pooled_schema
-from hterf._training.sample import Sample, causal_sample
 
 try:
     import dask

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from hterf._scoring.arguments import count
+from hterf._input.arguments import count
 
 __all__ = [
     "Simulation",

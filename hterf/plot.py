@@ -13,15 +13,15 @@ from matplotlib.dates import ConciseDateFormatter
 from matplotlib.ticker import PercentFormatter
 from sklearn.utils.validation import check_is_fitted
 
-from hterf._analysis.covariates import SECONDS_PER_DAY, decode, find_column
-from hterf._analysis.evaluate import Evaluation
-from hterf._analysis.summary import NO_HETEROGENEITY
 from hterf._estimators.base import CausalEstimator, Estimator
+from hterf._estimators.evaluate import Evaluation
 from hterf._estimators.forest import ForestEstimator
-from hterf._scoring.arguments import count
-from hterf._scoring.column import Column
-from hterf._statistics.averages import average_effect
-from hterf._statistics.estimates import Codes, Estimate, Floats, NotEstimable
+from hterf._estimators.summary import NO_HETEROGENEITY
+from hterf._inference.averages import average_effect
+from hterf._inference.covariates import SECONDS_PER_DAY, decode, find_column
+from hterf._inference.estimates import Codes, Estimate, Floats, NotEstimable
+from hterf._input.arguments import count
+from hterf._input.column import Column
 
 __all__ = ["calibration", "effect_by", "effects", "importance", "overlap", "qini", "toc"]
 

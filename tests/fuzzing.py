@@ -16,12 +16,12 @@ import numpy as np
 from saved_models import random_ensemble, random_forest, random_rows
 
 import hterf
+from hterf._input.column import Column
+from hterf._input.schema import Schema
 from hterf._scoring import model
-from hterf._scoring.column import Column
 from hterf._scoring.container import CHECKSUM, PREFIX, seal
 from hterf._scoring.file_format import Contents, from_bytes, to_bytes
 from hterf._scoring.forest import Cells
-from hterf._scoring.schema import Schema
 
 MEMORY_CAP = 1 << 30
 ODD_VALUES = [

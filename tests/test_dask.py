@@ -10,12 +10,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from saved_models import awkward_members, members
 
 import hterf
+from hterf._inference.estimates import t_estimate
+from hterf._inference.pooling import Average, pooled_average, pooled_model, pooled_schema
+from hterf._input.column import Column
+from hterf._input.schema import Schema
 from hterf._scoring.bags import bag_moments
-from hterf._scoring.column import Column
 from hterf._scoring.forest import Cells
-from hterf._scoring.schema import Schema
-from hterf._statistics.estimates import t_estimate
-from hterf._statistics.pooling import Average, pooled_average, pooled_model, pooled_schema
 
 dask = pytest.importorskip("dask")
 dd = pytest.importorskip("dask.dataframe")
@@ -223,8 +223,8 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(client, fitted, tmp_path):
     class Doomed(hterf.CausalForest):
         """The first worker to grow a shard's trees dies, with them and all else that it holds."""
 
-        def _fit(self, nursery):
-            result = super()._fit(nursery)
+        def _fit(self, grower):
+            result = super()._fit(grower)
             try:
                 grave.touch(exist_ok=False)
             except FileExistsError:

@@ -1,4 +1,4 @@
-"""Imports run downward only, and scoring needs nothing heavier than NumPy."""
+"""Imports follow the data, one way, and scoring needs nothing heavier than NumPy."""
 
 import ast
 import re
@@ -9,10 +9,20 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parent.parent / "hterf"
-LAYERS = ["kernels", "_scoring", "_training", "_statistics", "public"]
-KERNEL_FILES = sorted([*PACKAGE.glob("*.pyx"), *PACKAGE.glob("*.pxd")])
+LAYERS = [
+    "_kernels",
+    "_input",
+    "_scoring",
+    "_forest",
+    "_learner",
+    "_causal",
+    "_inference",
+    "_estimators",
+    "public",
+]
+KERNEL_FILES = sorted([*PACKAGE.rglob("*.pyx"), *PACKAGE.rglob("*.pxd")])
 FILES = sorted(PACKAGE.rglob("*.py")) + KERNEL_FILES
-HEAVY = {"pandas", "polars", "pyarrow", "scipy", "sklearn"}
+HEAVY = {"narwhals", "pandas", "polars", "pyarrow", "scipy", "sklearn"}
 
 
 def module_name(path):
@@ -21,8 +31,7 @@ def module_name(path):
 
 def height(module):
     part = module.split(".")[1]
-    if part in {path.stem for path in KERNEL_FILES}:
-        return LAYERS.index("kernels")
+    part = "_kernels" if part in ("_splitter", "_tree") else part
     return LAYERS.index(part if part in LAYERS else "public")
 
 
@@ -48,16 +57,13 @@ def test_every_layer_has_files():
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.relative_to(PACKAGE).as_posix())
 def test_imports_run_downward(path):
-    own = height(module_name(path))
     # A bare `import hterf` reaches the public names.
     inner = [f"{name}." for name in imports(path) if name.split(".")[0] == "hterf"]
-    assert [name for name in inner if height(name) > own] == []
-    if own <= LAYERS.index("_scoring"):
-        assert {name.split(".")[0] for name in imports(path)} & HEAVY == set()
+    assert [name for name in inner if height(name) > height(module_name(path))] == []
 
 
 def test_scoring_loads_no_heavy_package(tmp_path):
     modules = [module_name(path) for path in PACKAGE.glob("_scoring/[!_]*.py")]
     code = f"import sys, {', '.join(modules)}; print(*sys.modules)"
     output = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
-    assert set(output.split()) & (HEAVY | {"narwhals"}) == set()
+    assert set(output.split()) & HEAVY == set()

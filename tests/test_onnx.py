@@ -8,11 +8,11 @@ import pytest
 from saved_models import awkward_members, members, random_ensemble, random_rows
 
 import hterf
-from hterf._scoring.column import Column
+from hterf._input.column import Column
+from hterf._input.schema import Schema
 from hterf._scoring.file_format import Contents
 from hterf._scoring.forest import Cells
 from hterf._scoring.model import Ensemble, SumModel, predict
-from hterf._scoring.schema import Schema
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 onnx = pytest.importorskip("onnx")

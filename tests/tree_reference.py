@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from hterf._training.grow import open_nursery
-from hterf._training.sample import causal_sample
-from hterf._training.sampling import Units, draw_roles
+from hterf._forest.grow import open_grower
+from hterf._forest.sampling import Units, draw_roles
+from hterf._input.sample import causal_sample
 
 
 def trial(n, kinds, *, weighted=False, seed=0):
@@ -38,8 +38,8 @@ def trial(n, kinds, *, weighted=False, seed=0):
 
 def grow(sample, target, plan, n_jobs=1):
     """The grown forest, and the (trees, rows) roles that it drew."""
-    with open_nursery(sample, 0, n_jobs) as nursery:
-        grown = nursery.grow(target, plan)
+    with open_grower(sample, 0, n_jobs) as grower:
+        grown = grower.grow(target, plan)
     units = Units.of(sample.treated, sample.cluster)
     return grown, draw_roles(units, plan.subsampling, grown.seed, range(plan.n_trees))
 

@@ -9,13 +9,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from hterf._analysis.held_out import draw_seed, fit_nuisance
+from hterf._causal.centering import Nuisance
+from hterf._causal.held_out import draw_seed, fit_nuisance
+from hterf._causal.sketch import sketch_r_loss
 from hterf._estimators.inference import Inference
+from hterf._forest.grow import Grower, open_grower
+from hterf._input.sample import Sample, causal_sample
 from hterf._scoring.threads import thread_count
-from hterf._statistics.centering import Nuisance
-from hterf._statistics.sketch import sketch_r_loss
-from hterf._training.grow import Nursery, open_nursery
-from hterf._training.sample import Sample, causal_sample
 
 Result = TypeVar("Result")
 
@@ -46,7 +46,7 @@ class Estimator(BaseEstimator):
         """
         return self._predict_encoded(self._encode(X))
 
-    def _fit(self, nursery: Nursery) -> dict[str, Any]:
+    def _fit(self, grower: Grower) -> dict[str, Any]:
         """The fitted attributes. It sets none, so that a failed fit leaves the last one whole."""
         raise NotImplementedError
 
@@ -56,8 +56,8 @@ class Estimator(BaseEstimator):
     def _fit_sample(self, sample: Sample) -> Self:
         thread_count(self.n_jobs)
         seed = draw_seed(self.random_state)
-        with open_nursery(sample, seed, self.n_jobs, getattr(self, "verbose", False)) as nursery:
-            fitted = self._fit(nursery)
+        with open_grower(sample, seed, self.n_jobs, getattr(self, "verbose", False)) as grower:
+            fitted = self._fit(grower)
         self.__dict__.pop("feature_names_in_", None)
         self.__dict__.update({"_sample": sample, "_seed": seed, "_cache": {}} | fitted)
         self.n_features_in_ = sample.X.shape[1]
@@ -170,8 +170,8 @@ class CausalEstimator(Inference, Estimator):
             schema=self._sample.schema,
             treatments=self.treatments_,
         )
-        with open_nursery(sample, SCORING_SEED, self.n_jobs) as nursery:
-            common = sketch_r_loss(nursery)
+        with open_grower(sample, SCORING_SEED, self.n_jobs) as grower:
+            common = sketch_r_loss(grower)
         residual = common.outcome - common.factor * self._predict_encoded(sample.X)
         return -float(np.average(residual**2, weights=sample.weight))
 

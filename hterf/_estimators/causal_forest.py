@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from hterf._causal.centering import Nuisance, center
 from hterf._estimators.base import CausalEstimator
 from hterf._estimators.forest import IntervalForest, limits_of_inference
 from hterf._estimators.parameters import plan_of
+from hterf._forest.grow import Grower
+from hterf._learner.effect import fit_effect
+from hterf._learner.plans import BALANCE, leaf_size, subsample
+from hterf._learner.spread import fit_spread
+from hterf._learner.trend import TrendFitter
 from hterf._scoring import model
-from hterf._statistics.centering import Nuisance, center
-from hterf._statistics.effect import fit_effect
-from hterf._statistics.plans import BALANCE, leaf_size, subsample
-from hterf._statistics.spread import fit_spread
-from hterf._statistics.trend import TrendFitter
-from hterf._training.grow import Nursery
 
 
 class CausalForest(CausalEstimator, IntervalForest):
@@ -106,14 +106,14 @@ class CausalForest(CausalEstimator, IntervalForest):
         control = control.clip(low - np.minimum(0, effect), high - np.maximum(0, effect))
         return np.column_stack([control, control + effect])
 
-    def _fit(self, nursery: Nursery) -> dict[str, Any]:
-        sample, (n_rows, n_columns) = nursery.sample, nursery.sample.X.shape
+    def _fit(self, grower: Grower) -> dict[str, Any]:
+        sample, (n_rows, n_columns) = grower.sample, grower.sample.X.shape
         share, leaf = subsample(n_rows, 0.7), leaf_size(n_rows, 3)
         plan = plan_of(self, n_columns, min_share=BALANCE, max_samples=share, min_samples_leaf=leaf)
-        trends = TrendFitter(nursery)
-        centering = center(nursery, trends, self.outcome_model, self.propensity_model)
-        effect = fit_effect(nursery, trends, centering, plan)
-        spread = fit_spread(nursery, centering, effect)
+        trends = TrendFitter(grower)
+        centering = center(grower, trends, self.outcome_model, self.propensity_model)
+        effect = fit_effect(grower, trends, centering, plan)
+        spread = fit_spread(grower, centering, effect)
 
         scale, heterogeneous = centering.scale, bool(effect.fit.parts)
         ensemble = (effect.fit * scale.unit).model()

@@ -9,22 +9,21 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from hterf._estimators.base import Estimator
-from hterf._scoring import model
-from hterf._scoring.arguments import count
+from hterf._forest.importance import depth_weighted_importance
+from hterf._input.arguments import count
+from hterf._input.sample import Sample
+from hterf._scoring import model, shapley
 from hterf._scoring.container import Path
 from hterf._scoring.file_format import Contents
 from hterf._scoring.forest import Cells
 from hterf._scoring.scorer import Scorer
-from hterf._statistics import shapley
-from hterf._statistics.importance import depth_weighted_importance
-from hterf._training.sample import Sample
 
 
 class _NotAvailableError(ValueError, AttributeError):
     """An AttributeError too, since a notebook reads every attribute to show an estimator."""
 
 
-def _is_a_sum(forest: "ForestEstimator") -> bool:
+def _is_a_sum(forest: ForestEstimator) -> bool:
     if isinstance(getattr(forest, "_model", None), model.SlopeModel):
         raise AttributeError(
             "GRF's estimate is a ratio, not a sum of leaves, so it has no exact SHAP values. "

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from hterf._causal.published import local_centering
 from hterf._estimators.base import CausalEstimator
 from hterf._estimators.forest import IntervalForest, limits_of_inference
 from hterf._estimators.parameters import plan_of
+from hterf._forest.grow import Grower, Grown
+from hterf._forest.targets import Scale, slope_target
+from hterf._learner.plans import BALANCE
 from hterf._scoring.model import SlopeModel, local_slope
-from hterf._statistics.baselines import local_centering
-from hterf._statistics.plans import BALANCE
-from hterf._training.grow import Grown, Nursery
-from hterf._training.targets import Scale, slope_target
 
 
 class GRF(CausalEstimator, IntervalForest):
@@ -71,15 +71,15 @@ class GRF(CausalEstimator, IntervalForest):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _fit(self, nursery: Nursery) -> dict[str, Any]:
-        sample, n_columns = nursery.sample, nursery.sample.X.shape[1]
+    def _fit(self, grower: Grower) -> dict[str, Any]:
+        sample, n_columns = grower.sample, grower.sample.X.shape[1]
         searched = math.ceil(math.sqrt(n_columns)) + 20
         plan = plan_of(self, n_columns, min_share=BALANCE, max_features=searched)
         scale = Scale.of(sample.y, sample.weight)
-        outcome, dose = local_centering(nursery, scale.standardise(sample.y), plan)
+        outcome, dose = local_centering(grower, scale.standardise(sample.y), plan)
         bag_size = 2 if plan.subsampling.fraction <= 0.5 else 1
         plan = replace(plan, subsampling=replace(plan.subsampling, bag_size=bag_size))
-        grown = nursery.grow(slope_target(outcome, sample.weight, sample.treated, dose), plan)
+        grown = grower.grow(slope_target(outcome, sample.weight, sample.treated, dose), plan)
         return {
             "_grown": grown,
             "_model": SlopeModel(grown.forest, scale.unit, bag_size, **limits_of_inference(sample)),

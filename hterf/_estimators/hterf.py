@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from hterf._causal.difference import fit_difference
 from hterf._estimators.base import CausalEstimator
 from hterf._estimators.forest import IntervalForest, limits_of_inference
 from hterf._estimators.parameters import plan_of
+from hterf._forest.grow import Grower, Grown
+from hterf._forest.jackknife import infinitesimal_jackknife, trees_needed
+from hterf._forest.neighbours import forest_weights
+from hterf._forest.sampling import Subsampling
 from hterf._scoring import model
 from hterf._scoring.forest import Cells
-from hterf._statistics.difference import fit_difference
-from hterf._statistics.jackknife import infinitesimal_jackknife, trees_needed
-from hterf._statistics.neighbours import forest_weights
-from hterf._training.grow import Grown, Nursery
-from hterf._training.sampling import Subsampling
 
 
 class HTERF(CausalEstimator, IntervalForest):
@@ -99,14 +99,14 @@ class HTERF(CausalEstimator, IntervalForest):
         columns = np.flatnonzero(kept)[alpha.indices]
         return sparse.csr_array((alpha.data, columns, alpha.indptr), (len(cells.X), len(kept)))
 
-    def _fit(self, nursery: Nursery) -> dict[str, Any]:
-        sample = nursery.sample
+    def _fit(self, grower: Grower) -> dict[str, Any]:
+        sample = grower.sample
         plan = plan_of(self, sample.X.shape[1])
         if isinstance(self.centering, str) and self.centering != "forest":
             raise ValueError(
                 f'centering must be "forest", None or a regressor, not {self.centering!r}.'
             )
-        grown, centered = fit_difference(nursery, self.centering, plan)
+        grown, centered = fit_difference(grower, self.centering, plan)
         centered_y = np.zeros(len(sample.kept))
         centered_y[sample.kept] = centered
         effect = model.Ensemble(forest=grown.averaged())

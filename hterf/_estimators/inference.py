@@ -6,16 +6,16 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hterf._analysis.covariates import levels_of, regression_terms
-from hterf._analysis.held_out import sample_evidence
-from hterf._analysis.segments import Segments
-from hterf._analysis.summary import Summary
-from hterf._analysis.tables import Estimates
-from hterf._statistics import averages
-from hterf._statistics.averages import Evidence
-from hterf._statistics.centering import Nuisance
-from hterf._statistics.estimates import Codes, Estimate, estimating
-from hterf._training.sample import Sample
+from hterf._causal.centering import Nuisance
+from hterf._causal.held_out import sample_evidence
+from hterf._estimators.summary import Summary
+from hterf._inference import averages
+from hterf._inference.averages import Evidence
+from hterf._inference.covariates import levels_of, regression_terms
+from hterf._inference.estimates import Codes, Estimate, estimating
+from hterf._inference.segments import Segments
+from hterf._inference.tables import Estimates
+from hterf._input.sample import Sample
 
 
 class Inference:

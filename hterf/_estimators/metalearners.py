@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from hterf._causal.propensity import check_overlap
 from hterf._estimators.base import CausalEstimator
 from hterf._estimators.regression import RegressionForest
-from hterf._scoring.column import Column
-from hterf._statistics.learners import Learner, fit_learner
-from hterf._statistics.propensity import check_overlap
-from hterf._training.grow import Nursery
-from hterf._training.sample import Sample
+from hterf._forest.grow import Grower
+from hterf._input.column import Column
+from hterf._input.sample import Sample
+from hterf._learner.external import Learner, fit_learner
 
 
 class Metalearner(CausalEstimator):
@@ -41,10 +41,10 @@ class Metalearner(CausalEstimator):
         model = RegressionForest(n_jobs=self.n_jobs) if self.estimator is None else self.estimator
         return fit_learner(model, "estimator", sample, seed)
 
-    def _fit(self, nursery: Nursery) -> dict[str, Any]:
-        check_overlap(nursery)
-        binary = nursery.sample.binary_outcome
-        return {"_learners": self._fit_arms(nursery.sample, nursery.next_seed()), "_binary": binary}
+    def _fit(self, grower: Grower) -> dict[str, Any]:
+        check_overlap(grower)
+        binary = grower.sample.binary_outcome
+        return {"_learners": self._fit_arms(grower.sample, grower.next_seed()), "_binary": binary}
 
     def _fit_arms(self, sample: Sample, seed: int) -> list[Learner]:
         raise NotImplementedError

@@ -4,9 +4,9 @@ import math
 from numbers import Integral
 from typing import Any
 
-from hterf._scoring.arguments import count, share
-from hterf._training.grow import NO_LIMIT, Limits, Plan
-from hterf._training.sampling import Subsampling
+from hterf._forest.grow import NO_LIMIT, Limits, Plan
+from hterf._forest.sampling import Subsampling
+from hterf._input.arguments import count, share
 
 
 def column_count(max_features: Any, n_columns: int) -> int:

@@ -9,11 +9,11 @@ from sklearn.base import RegressorMixin
 
 from hterf._estimators.forest import ForestEstimator
 from hterf._estimators.parameters import plan_of
+from hterf._forest.grow import Grower, Grown
+from hterf._forest.sampling import by_weight
+from hterf._forest.targets import Scale, mean_target
+from hterf._input.sample import regression_sample
 from hterf._scoring.model import Ensemble, SumModel
-from hterf._training.grow import Grown, Nursery
-from hterf._training.sample import regression_sample
-from hterf._training.sampling import by_weight
-from hterf._training.targets import Scale, mean_target
 
 
 class RegressionForest(RegressorMixin, ForestEstimator):
@@ -77,13 +77,13 @@ class RegressionForest(RegressorMixin, ForestEstimator):
         """Learn the mean of y given X. The arguments are those of `CausalForest.fit`."""
         return self._fit_sample(regression_sample(X, y, sample_weight=sample_weight, groups=groups))
 
-    def _fit(self, nursery: Nursery) -> dict[str, Any]:
-        sample = nursery.sample
+    def _fit(self, grower: Grower) -> dict[str, Any]:
+        sample = grower.sample
         plan = plan_of(self, sample.X.shape[1], honest=self.honest_fraction is not None)
         scale = Scale.of(sample.y, sample.weight)
-        subsampling, weight = by_weight(plan.subsampling, nursery.units, sample.weight)
+        subsampling, weight = by_weight(plan.subsampling, grower.units, sample.weight)
         target = mean_target(scale.standardise(sample.y), weight)
-        grown = nursery.grow(target, replace(plan, subsampling=subsampling))
+        grown = grower.grow(target, replace(plan, subsampling=subsampling))
         grown = grown.with_values(grown.forest.value[:, 0] * scale.unit)
         return {
             "_grown": grown,

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from hterf._scoring.values import show
+from hterf._input.values import show
 
 Path = str | os.PathLike[str]
 
@@ -69,7 +69,7 @@ def unpack(content: bytes) -> tuple[Any, Arrays]:
     )
     try:
         header = json.loads(content[PREFIX.size : header_end].decode())
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise ModelFileError("its header is not JSON.") from None
     return header, Arrays(body[header_end:])
 

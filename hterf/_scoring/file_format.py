@@ -9,16 +9,16 @@ from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from hterf._scoring.arguments import LARGEST_COUNT
+from hterf._input.arguments import LARGEST_COUNT
+from hterf._input.column import Column, Label, label_order
+from hterf._input.schema import MAX_COLUMNS, MAX_LEVELS, Schema
+from hterf._input.values import Kind, show
 from hterf._scoring.bags import TREES_PER_TILE
-from hterf._scoring.column import Column, Label, label_order
 from hterf._scoring.container import Arrays, ModelFileError, pack, require, unpack
 from hterf._scoring.forest import Forest
 from hterf._scoring.model import Ensemble, Model, SlopeModel, Spread, SumModel
-from hterf._scoring.schema import MAX_COLUMNS, MAX_LEVELS, Schema
 from hterf._scoring.shapes import read_shapes, shapes_of
 from hterf._scoring.trend import Trend
-from hterf._scoring.values import Kind, show
 
 EFFECTS = 1  # the trailing axis of every fitted number; k arms would have k - 1
 SLOPE_OUTPUTS = 5

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hterf._kernels.traverse import Router, cell_codes
 from hterf._scoring.threads import share_rows
-from hterf._traverse import Router, cell_codes
 
 # Words 0 and 1 of every forest's `sets`: missing values go left, and go right.
 SHARED_SETS = np.array([0b00, 0b10], np.uint32)
@@ -21,10 +21,10 @@ class Cells(NamedTuple):
     codes: np.ndarray | None  # like X, uint16: 0 a number, 1 missing, 2 + k level k
 
     @classmethod
-    def of(cls, X: np.ndarray, n_levels: np.ndarray) -> "Cells":
+    def of(cls, X: np.ndarray, n_levels: np.ndarray) -> Cells:
         return cls(X, cell_codes(X, n_levels))
 
-    def rows(self, rows: slice | np.ndarray) -> "Cells":
+    def rows(self, rows: slice | np.ndarray) -> Cells:
         return Cells(self.X[rows], None if self.codes is None else self.codes[rows])
 
 
@@ -51,13 +51,13 @@ class Forest:
     value: np.ndarray  # (nodes, outputs) float64; scoring reads the leaves' only
 
     @classmethod
-    def empty(cls, n_outputs: int = 1) -> "Forest":
+    def empty(cls, n_outputs: int = 1) -> Forest:
         none = np.empty(0, np.int32)
         values = np.empty((0, n_outputs))
         return cls(none, none, np.empty(0), none, none.view(np.uint32), SHARED_SETS, none, values)
 
     @classmethod
-    def join(cls, forests: Sequence["Forest"]) -> "Forest":
+    def join(cls, forests: Sequence[Forest]) -> Forest:
         """The forest whose output is the sum of theirs."""
         if len(forests) < 2:
             return forests[0] if forests else cls.empty()
@@ -92,10 +92,10 @@ class Forest:
             self.roots, self.feature, self.threshold, self.jump, self.set_start, self.sets
         )
 
-    def with_values(self, value: np.ndarray) -> "Forest":
+    def with_values(self, value: np.ndarray) -> Forest:
         return replace(self, value=np.ascontiguousarray(np.atleast_2d(value.T).T))
 
-    def scaled(self, factor: float) -> "Forest":
+    def scaled(self, factor: float) -> Forest:
         return self.with_values(self.value * factor)
 
     def predict(

@@ -7,7 +7,7 @@ from itertools import pairwise, starmap
 
 import numpy as np
 
-from hterf._scoring.arguments import share
+from hterf._input.arguments import share
 from hterf._scoring.bags import bag_moments
 from hterf._scoring.forest import Cells, Forest
 from hterf._scoring.trend import Trend
@@ -24,7 +24,7 @@ class Ensemble:
     forest: Forest = field(default_factory=Forest.empty)
 
     @classmethod
-    def sum(cls, parts: Sequence["Ensemble"]) -> "Ensemble":
+    def sum(cls, parts: Sequence[Ensemble]) -> Ensemble:
         return cls(
             float(sum(part.constant for part in parts)),
             Trend.of(
@@ -34,7 +34,7 @@ class Ensemble:
             Forest.join([part.forest for part in parts if part.forest.n_trees]),
         )
 
-    def scaled(self, factor: float) -> "Ensemble":
+    def scaled(self, factor: float) -> Ensemble:
         if factor == 0:
             return Ensemble()
         return Ensemble(

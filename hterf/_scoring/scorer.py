@@ -6,11 +6,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from hterf._input.values import show
 from hterf._scoring import model
 from hterf._scoring.container import ModelFileError, Path, read_file, write_file
 from hterf._scoring.file_format import Contents, from_bytes, to_bytes
 from hterf._scoring.forest import Cells
-from hterf._scoring.values import show
 
 
 class Scorer:

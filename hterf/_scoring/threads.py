@@ -28,7 +28,7 @@ def worth_sharing(work: float) -> bool:
     return work >= 2 * LEAST_WORK
 
 
-def map_threads(
+def map_threads[Item, Result](
     function: Callable[[Item], Result],
     items: Iterable[Item],
     n_jobs: int | None,

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hterf._kernels.traverse import Curves
 from hterf._scoring.threads import share_rows
-from hterf._traverse import Curves
 
 
 class Curve(NamedTuple):
@@ -37,7 +37,7 @@ class Trend:
     n_products: int = 0
 
     @classmethod
-    def of(cls, curves: Sequence[Term] = (), products: Sequence[tuple[Term, Term]] = ()) -> "Trend":
+    def of(cls, curves: Sequence[Term] = (), products: Sequence[tuple[Term, Term]] = ()) -> Trend:
         """Their sum. Additive curves with the same column and knots become one."""
         merged: dict[tuple[int, bytes], Term] = {}
         for column, curve in curves:
@@ -73,7 +73,7 @@ class Trend:
         missing = float(self.missing[curve])
         return int(self.columns[curve]), Curve(self.knots[span], self.heights[span], missing)
 
-    def scaled(self, factor: float) -> "Trend":
+    def scaled(self, factor: float) -> Trend:
         factors = np.full(len(self.columns), float(factor))
         factors[self.n_additive + 1 :: 2] = 1
         heights = self.heights * np.repeat(factors, np.diff(self.starts))

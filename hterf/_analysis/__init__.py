@@ -1,1 +1,0 @@
-"""Reports on a fitted estimator: validation, segments and the summary."""

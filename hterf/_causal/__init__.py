@@ -1,0 +1,1 @@
+"""Treatments and outcomes: checked rows to `Problem`s and to doubly robust scores."""

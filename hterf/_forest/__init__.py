@@ -1,0 +1,1 @@
+"""Subsamples, honest halves and the growth of one forest."""

@@ -1,0 +1,222 @@
+"""Grows forests, a batch of trees at a time, on threads or on joblib's active back end."""
+
+import sys
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+
+import numpy as np
+from joblib import Parallel, delayed
+from joblib.parallel import ThreadingBackend, get_active_backend
+from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
+
+from hterf._forest.sampling import Stream, Subsampling, Units, draw_roles, random_keys
+from hterf._forest.sorting import SortedColumns, sort_columns
+from hterf._input.sample import Sample
+from hterf._kernels.nodes import depths
+from hterf._scoring.forest import Cells, Forest
+from hterf._scoring.threads import map_threads, worth_sharing
+from hterf._splitter import Criterion
+from hterf._tree import TreeGrower
+
+NO_LIMIT = 2**31 - 1
+SECONDS_BEFORE_PROGRESS = 2
+CELLS_PER_WALK = 2  # growing a tree on so many takes about as long as a walk down one
+ROWS_PER_BATCH = 1 << 18  # trees x rows: enough to hide Python's share, and still cache-sized
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """What a forest splits on, and what its nodes hold. Arrays are contiguous, one row each."""
+
+    criterion: Criterion
+    outcome: np.ndarray  # float64, on a scale near 1
+    weight: np.ndarray  # float64, positive
+    statistics: np.ndarray  # (rows, k) float64, summed over each node's estimation rows
+    solve: Callable[[np.ndarray, np.ndarray], np.ndarray]  # (jump, sums) -> (nodes, outputs)
+    treated: np.ndarray | None = None  # bool; the leaf size then holds for each arm
+    dose: np.ndarray | None = None  # float64; if given, split on GRF's pseudo-outcomes
+
+
+@dataclass(frozen=True)
+class Limits:
+    min_leaf: int
+    max_features: int = NO_LIMIT
+    max_depth: int = NO_LIMIT
+    min_share: float = 0.0  # of each arm's rows, for each child
+    min_split: int = 0  # the fewest splitting rows in a node that is searched
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    n_trees: int
+    subsampling: Subsampling
+    limits: Limits
+    column_chance: np.ndarray | None = None  # (columns,) chance that a tree may use the column
+
+
+@dataclass(frozen=True, eq=False)
+class Grown:
+    """A forest whose values are each tree's own estimates, and what is known of its training."""
+
+    forest: Forest
+    z_squared: np.ndarray  # (nodes,) each split's gain, over that of one cut through noise
+    in_bag: np.ndarray  # (trees, ceil(rows / 8)) little-endian bits
+    seed: int  # with `draw_roles`, gives each tree's rows again
+
+    @classmethod
+    def join(cls, parts: Sequence[Grown]) -> Grown:
+        return cls(
+            Forest.join([part.forest for part in parts]),
+            np.concatenate([part.z_squared for part in parts]),
+            np.concatenate([part.in_bag for part in parts]),
+            parts[0].seed,
+        )
+
+    def with_values(self, value: np.ndarray) -> Grown:
+        return replace(self, forest=self.forest.with_values(value))
+
+    def averaged(self) -> Forest:
+        return self.forest.scaled(1 / self.forest.n_trees)
+
+    def n_out_of_bag(self, n_rows: int) -> np.ndarray:
+        """(rows,) how many trees did not see each row."""
+        count = np.full(n_rows, len(self.in_bag), np.int32)
+        step = int(np.clip(16 * ROWS_PER_BATCH // n_rows, 1, 255))
+        for begin in range(0, len(self.in_bag), step):
+            bits = np.unpackbits(self.in_bag[begin : begin + step], 1, n_rows, "little")
+            count -= bits.sum(axis=0, dtype=np.uint8)
+        return count
+
+    def out_of_bag(self, cells: Cells, n_jobs: int | None) -> np.ndarray:
+        """(rows, outputs) means over the trees that did not see the row; NaN if all did."""
+        total = self.forest.predict(cells, n_jobs, self.in_bag)
+        with np.errstate(invalid="ignore"):
+            total /= self.n_out_of_bag(len(total))[:, None]
+        return total
+
+    def split_counts(self, n_columns: int) -> np.ndarray:
+        """(depths, columns) numbers of splits."""
+        splits = self.forest.jump > 0
+        depth = depths(self.forest.jump)[splits].astype(np.intp)
+        n_depths = int(depth.max(initial=-1)) + 1
+        cell = depth * n_columns + self.forest.feature[splits]
+        return np.bincount(cell, minlength=n_depths * n_columns).reshape(n_depths, n_columns)
+
+
+class Progress(tqdm):
+    monitor_interval = 0  # no thread of its own
+
+
+class Grower:
+    """Grows all the forests of one fit. They share sorted columns, a seed and a progress bar."""
+
+    def __init__(self, sample: Sample, seed: int, n_jobs: int | None, progress: tqdm) -> None:
+        self.sample, self.n_jobs, self.progress = sample, n_jobs, progress
+        self.units = Units.of(sample.treated, sample.cluster)
+        self._seeds = np.random.default_rng(seed)
+
+    @cached_property
+    def columns(self) -> SortedColumns:
+        return sort_columns(self.sample.X, self.sample.schema.n_levels, self.n_jobs)
+
+    def next_seed(self) -> int:
+        return int(self._seeds.integers(2**31))
+
+    def for_sample(self, sample: Sample) -> Grower:
+        return Grower(sample, self.next_seed(), self.n_jobs, self.progress)
+
+    def out_of_bag(self, grown: Grown) -> np.ndarray:
+        return grown.out_of_bag(self.columns.cells, self.n_jobs)
+
+    def grow(self, target: Target, plan: Plan) -> Grown:
+        return self.grow_some(target, plan, self.next_seed(), range(plan.n_trees))
+
+    def grow_some(self, target: Target, plan: Plan, seed: int, trees: range) -> Grown:
+        """Those trees of the forest that this seed gives."""
+        cancelled = np.zeros(1, np.uint8)
+        grow_batch = _Job(self.columns, self.units, target, plan, seed, cancelled).grow
+        self.progress.total += len(trees)
+        batches = []
+        try:
+            with closing(self._run(grow_batch, trees)) as results:
+                for batch in results:
+                    batches.append(batch)
+                    self.progress.update(batch.forest.n_trees)
+        finally:
+            cancelled[0] = 1  # the kernels poll it, so that an interrupted fit stops at once
+        return Grown.join(batches)
+
+    def _run(self, grow_batch: Callable[[range], Grown], trees: range) -> Generator[Grown]:
+        """Yield the batches in order. No tree depends on the batch that it falls in."""
+        backend, _ = get_active_backend(prefer="threads")
+        n_workers = backend.effective_n_jobs(self.n_jobs or -1)  # it heeds a container's quota
+        if not isinstance(backend, ThreadingBackend):
+            tasks = map(delayed(grow_batch), _batches(trees, len(trees), n_workers))
+            yield from Parallel(self.n_jobs or -1, prefer="threads")(tasks)
+        else:  # joblib would poll for results every 10 ms
+            work = self.sample.X.size * len(trees) // CELLS_PER_WALK
+            most = max(1, ROWS_PER_BATCH // len(self.sample.X))
+            batches = _batches(trees, most, n_workers if worth_sharing(work) else 1)
+            yield from map_threads(grow_batch, batches, n_workers, work)
+
+
+@contextmanager
+def open_grower(
+    sample: Sample, seed: int, n_jobs: int | None, verbose: bool | None = False
+) -> Iterator[Grower]:
+    """A grower with its progress bar, and with BLAS on one thread.
+
+    BLAS's idle threads would spin against the trees', and its rounding depends on their number.
+    """
+    quiet: bool | None  # None: tqdm shows the bar only on a terminal
+    if verbose is None and "ipykernel" in sys.modules:
+        quiet = False  # a notebook is interactive, though it has no terminal
+    else:
+        quiet = None if verbose is None else not verbose
+    delay = SECONDS_BEFORE_PROGRESS if verbose is None else 0
+    bar = Progress(total=0, unit="tree", desc="hterf", delay=delay, disable=quiet, leave=False)
+    with bar, _blas().limit(limits=1):
+        yield Grower(sample, seed, n_jobs, bar)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _batches(trees: range, most: int, n_workers: int) -> Iterable[range]:
+    """Equal shares of the trees, the same number for each worker."""
+    n_trees = len(trees)
+    count = min(n_trees, -(-n_trees // (most * n_workers)) * n_workers)
+    return [trees[n_trees * i // count : n_trees * (i + 1) // count] for i in range(count)]
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    """All that a worker needs in order to grow some of a forest's trees."""
+
+    columns: SortedColumns
+    units: Units
+    target: Target
+    plan: Plan
+    seed: int
+    cancelled: np.ndarray
+    idle: list[TreeGrower] = field(default_factory=list)  # reused, since fresh memory is slow
+
+    def grow(self, trees: range) -> Grown:
+        keys = random_keys([self.seed, Stream.COLUMNS], trees, 1 + len(self.columns.order))
+        chance = 1.0 if self.plan.column_chance is None else self.plan.column_chance
+        usable = (keys[:, 1:] < chance * 2.0**32).view(np.uint8)
+        roles = draw_roles(self.units, self.plan.subsampling, self.seed, trees)
+        try:
+            grower = self.idle.pop()
+        except IndexError:
+            grower = TreeGrower(self.columns, self.target, self.plan.limits, self.cancelled)
+        nodes = grower.grow(roles, usable, keys[:, 0].astype(np.uint64))
+        self.idle.append(grower)
+        z_squared, sums = nodes.pop("z_squared"), nodes.pop("statistics")
+        forest = Forest(**nodes, value=self.target.solve(nodes["jump"], sums))
+        return Grown(forest, z_squared, np.packbits(roles, axis=1, bitorder="little"), self.seed)

@@ -1,0 +1,1 @@
+"""Scores in, estimates out: averages, rankings, segments and policies."""

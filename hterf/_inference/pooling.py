@@ -1,0 +1,100 @@
+"""Combine what was fitted on disjoint random shards of one data set, by shares that sum to 1."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate, zip_longest
+from typing import NamedTuple
+
+import numpy as np
+
+from hterf._inference.averages import Evidence, average_effect
+from hterf._inference.estimates import Estimate, estimating, t_estimate
+from hterf._input.column import Column, label_order
+from hterf._input.schema import MAX_LEVELS, Schema
+from hterf._scoring.forest import Forest
+from hterf._scoring.model import Ensemble, Spread, SumModel
+
+
+def pooled_schema(schemas: Sequence[Schema]) -> Schema:
+    """The same columns, each with the levels of all the shards."""
+    columns = map(_pooled_column, zip(*(schema.columns for schema in schemas)))
+    return Schema(tuple(columns), schemas[0].named)
+
+
+def _pooled_column(versions: Sequence[Column]) -> Column:
+    # A category without levels is a shard that saw no value, and so says nothing of the kind.
+    known = [column for column in versions if column.kind != "category" or column.levels]
+    first, *_ = known or versions
+    if len(kinds := {"zoned " * column.zoned + column.kind for column in known}) > 1:
+        raise ValueError(
+            f"Column {first.name!r} is a {' in some shards and a '.join(sorted(kinds))} in others. "
+            "Give it one dtype in all partitions."
+        )
+    levels = {level for column in known for level in column.levels}
+    if len(levels) > MAX_LEVELS:
+        raise ValueError(
+            f"Column {first.name!r} has {len(levels):,} levels; the limit is {MAX_LEVELS:,}. "
+            "Merge its rare levels or drop it."
+        )
+    return replace(first, levels=tuple(sorted(levels, key=label_order)))
+
+
+def pooled_model(models: Sequence[SumModel], shares: np.ndarray) -> SumModel:
+    spreads = [model.spread for model in models if model.spread is not None]
+    return SumModel(
+        _average([model.effect for model in models], shares),
+        _pooled_spread(spreads, shares) if spreads else None,
+        max(model.bound for model in models),
+        sum(model.degrees_of_freedom for model in models),
+    )
+
+
+def _pooled_spread(spreads: Sequence[Spread], shares: np.ndarray) -> Spread:
+    """Variances add with squared shares. Biases add with their signs, so a common one stays."""
+    biases = zip_longest(*(spread.biases for spread in spreads), fillvalue=Ensemble())
+    return Spread(
+        floor=float(shares**2 @ [spread.floor for spread in spreads]),
+        bags=Forest.join([spread.bags.scaled(share) for spread, share in zip(spreads, shares)]),
+        bag_size=spreads[0].bag_size,
+        biases=tuple(_average(parts, shares) for parts in biases),
+        shard_starts=(0, *accumulate(spread.bags.n_trees for spread in spreads[:-1])),
+    )
+
+
+def _average(ensembles: Sequence[Ensemble], shares: np.ndarray) -> Ensemble:
+    return Ensemble.sum([ensemble.scaled(share) for ensemble, share in zip(ensembles, shares)])
+
+
+class Average(NamedTuple):
+    """A shard's average effect. Its extrapolation to unmatched rows errs alike in every shard."""
+
+    estimate: float
+    sampling_error: float
+    extrapolation_error: float
+    degrees_of_freedom: float
+    unmatched_share: float
+
+    @classmethod
+    def of(cls, evidence: Evidence, target: str) -> Average:
+        with estimating("the average effect"):
+            whole = average_effect(evidence, target)
+        error = whole.std_error
+        if whole.unmatched_share:
+            none = np.zeros_like(evidence.treated)
+            matched = replace(evidence, lacks_treated=none, lacks_control=none)
+            error = average_effect(matched, target).std_error
+        rest = math.sqrt(max(0.0, whole.std_error**2 - error**2))
+        return cls(whole.estimate, error, rest, whole.degrees_of_freedom, whole.unmatched_share)
+
+
+def pooled_average(
+    averages: Sequence[Average], shares: np.ndarray, level: float, bound: float
+) -> Estimate:
+    """Their mean, with Welch and Satterthwaite's degrees of freedom."""
+    values, errors, extrapolation, degrees, unmatched = np.transpose(averages)
+    variances = (shares * errors) ** 2
+    parts = variances / variances.sum() if variances.any() else shares
+    variance = variances.sum() + (shares @ extrapolation) ** 2
+    pooled_degrees = float(1 / np.sum(parts**2 / degrees))
+    return t_estimate(shares @ values, variance, pooled_degrees, level, shares @ unmatched, bound)

@@ -1,0 +1,1 @@
+"""Frames and vectors to encoded columns and a checked `Sample`."""

@@ -1,0 +1,138 @@
+"""Checks that training data can support a fit: its size, weights, arms and clusters."""
+
+from typing import Any
+
+import numpy as np
+
+from hterf._input.schema import MAX_COLUMNS, MAX_ROWS
+from hterf._input.values import kind_of, show
+from hterf._input.vectors import Rows
+
+MIN_ARM_WEIGHT = 1e-6  # as a share of the total
+MIN_ROWS_PER_ARM = 5
+MIN_CLUSTERS = 10
+MIN_CLUSTERS_PER_ARM = 4
+
+_WEIGHT_BITS = 32
+_DECISIVE = 20.0  # a log likelihood ratio
+
+
+def check_shape(n_rows: int, n_columns: int) -> None:
+    shape = f"(shape=({n_rows}, {n_columns}))"
+    if n_columns == 0:
+        raise ValueError(f"X has 0 feature(s) {shape} while a minimum of 1 is required.")
+    if n_rows < 2:
+        raise ValueError(f"X has {n_rows} sample(s) {shape} while a minimum of 2 is required.")
+    if n_columns > MAX_COLUMNS:
+        raise ValueError(
+            f"X has {n_columns:,} columns; the limit is {MAX_COLUMNS:,}. Select fewer columns, "
+            "or transpose X if its rows and columns are swapped."
+        )
+    if n_rows > MAX_ROWS:
+        raise ValueError(
+            f"X has {n_rows:,} rows; the limit is {MAX_ROWS:,}. Fit on a sample, or on shards "
+            "with hterf.dask."
+        )
+
+
+def read_weights(rows: Rows, sample_weight: Any) -> np.ndarray:
+    """(n,) weights relative to the largest, which is 1."""
+    if sample_weight is None:
+        return np.ones(rows.n_rows)
+    weight = rows.numbers(sample_weight, "sample_weight")
+    if weight.min() < 0:
+        raise ValueError(
+            f"sample_weight is negative in {rows.where(weight < 0, weight)}. "
+            "Weights must be zero or more."
+        )
+    if (positive := np.count_nonzero(weight)) < 2:
+        raise ValueError(
+            f"sample_weight is zero in {'all rows but one' if positive else 'every row'}. "
+            "Give the rows to fit on a positive weight."
+        )
+    # The division's last bits depend on the weights' unit, and could decide between tied cuts.
+    mantissa, exponent = np.frexp(weight / weight.max())
+    return np.ldexp(np.rint(np.ldexp(mantissa, _WEIGHT_BITS)), exponent - _WEIGHT_BITS)
+
+
+def read_propensity(rows: Rows, propensity: Any) -> np.ndarray:
+    """(n,) probabilities of treatment, from one number or one per row."""
+    advice = "Pass the probability of being treated; drop rows that could only be in one arm."
+    if isinstance(propensity, np.ndarray) and propensity.ndim == 0:
+        propensity = propensity.item()
+    if kind_of(propensity) in ("number", None):
+        if kind_of(propensity) is None or not 0 < propensity < 1:
+            raise ValueError(
+                f"propensity must lie strictly between 0 and 1, but is {show(propensity)}. {advice}"
+            )
+        propensity = np.full(rows.n_rows, float(propensity))
+    probability = rows.numbers(propensity, "propensity")
+    outside = (probability <= 0) | (probability >= 1)
+    if outside.any():
+        raise ValueError(
+            "propensity must lie strictly between 0 and 1, but does not in "
+            f"{rows.where(outside, probability)}. {advice}"
+        )
+    return probability
+
+
+def check_propensity_arm(
+    probability: np.ndarray, treated: np.ndarray, weight: np.ndarray, cluster: np.ndarray | None
+) -> None:
+    """Refuse a propensity that fits the arms far worse than its opposite, which fits them well."""
+    n_units = len(treated) if cluster is None else cluster.max() + 1
+    n_units = min(n_units, weight.sum() ** 2 / (weight @ weight))
+
+    def likelihood(chance: np.ndarray | float) -> float:
+        return n_units * np.average(np.log(np.where(treated, chance, 1 - chance)), weights=weight)
+
+    with np.errstate(divide="ignore"):
+        given, opposite = likelihood(probability), likelihood(1 - probability)
+        constant = likelihood(np.average(treated, weights=weight))
+    if opposite > given + _DECISIVE and opposite > constant - _DECISIVE / 4:
+        raise ValueError(
+            "propensity looks like the probability of being a control: 1 - propensity fits the "
+            "treatment far better. Pass the probability of being treated, or check control=."
+        )
+
+
+def check_arm_weights(treated: np.ndarray, weight: np.ndarray) -> None:
+    """Refuse weights that all but remove an arm: no propensity is fitted so near 0 or 1."""
+    for arm, members in ("control", ~treated), ("treated", treated):
+        share = np.average(members, weights=weight)
+        if share < min(MIN_ARM_WEIGHT, members.mean() / 2):
+            raise ValueError(
+                f"sample_weight leaves the {arm} arm {share:.2g} of the total weight, where at "
+                f"least {MIN_ARM_WEIGHT:g} is needed. Rescale that arm's weights, or cap the "
+                "largest in the other."
+            )
+
+
+def check_cluster_count(cluster: np.ndarray) -> None:
+    if (count := int(cluster.max()) + 1) < MIN_CLUSTERS:
+        raise ValueError(
+            f"groups has too few clusters: {count}, where at least {MIN_CLUSTERS} are needed to "
+            "hold some out and to estimate errors. If rows were sampled and treated one by one "
+            "within these groups, leave out groups= and make it a column of X."
+        )
+
+
+def check_arms(treated: np.ndarray, cluster: np.ndarray | None, labels: tuple[Any, ...]) -> None:
+    """Each arm needs enough rows, spread over enough clusters, to be split and held out."""
+    for arm, label, members in zip(
+        ("control", "treated"), labels, (~treated, treated), strict=True
+    ):
+        if (count := np.count_nonzero(members)) < MIN_ROWS_PER_ARM:
+            raise ValueError(
+                f"treatment has too few rows in the {arm} arm ({show(label)}): {count} of "
+                f"{len(treated):,}. Each arm needs at least {MIN_ROWS_PER_ARM} rows of positive "
+                "weight, and many more to show how effects vary."
+            )
+        if cluster is None:
+            continue
+        if (count := np.count_nonzero(np.bincount(cluster[members]))) < MIN_CLUSTERS_PER_ARM:
+            raise ValueError(
+                f"groups has too few clusters with rows of the {arm} arm ({show(label)}): {count}. "
+                f"Each arm needs at least {MIN_CLUSTERS_PER_ARM}, or the treatment's effect "
+                "cannot be told from the differences between clusters."
+            )

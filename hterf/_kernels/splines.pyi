@@ -1,0 +1,23 @@
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+class Spline(IntEnum):
+    MISSING_VALUE = 0
+    OTHER_LEVEL = 1
+    FIRST_KNOT = 2
+
+class Splines:
+    def __init__(self, grids: Sequence[Any]) -> None: ...
+    def interpolate(
+        self,
+        tables: Sequence[np.ndarray],
+        X: np.ndarray,
+        rows: np.ndarray,
+        scale: np.ndarray,
+        out: np.ndarray,
+    ) -> None: ...
+    def sums(self, X: np.ndarray, weight: np.ndarray) -> np.ndarray: ...
+    def moments(self, values: np.ndarray) -> np.ndarray: ...

@@ -1,0 +1,134 @@
+"""The least-squares problem that every step of CausalForest solves, and its solutions."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from hterf._scoring.model import Ensemble
+
+NEGLIGIBLE = 1e-22  # a mean square that is rounding, since outcomes have variance 1
+STEEPEST = 3.0  # the most that a held-out slope may stretch a fit
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A function of x, and its value at each training row when fitted without that row."""
+
+    held_out: np.ndarray
+    constant: float
+    parts: dict[Ensemble, float]  # with their multiples, so that a part used twice is kept once
+
+    @classmethod
+    def of(cls, model: Ensemble, held_out: np.ndarray) -> Fit:
+        return cls(held_out, 0.0, {model: 1.0})
+
+    def __add__(self, other: Fit | float) -> Fit:
+        if not isinstance(other, Fit):
+            return Fit(self.held_out + other, self.constant + other, self.parts)
+        parts = {
+            part: self.parts.get(part, 0) + other.parts.get(part, 0)
+            for part in self.parts | other.parts
+        }
+        return Fit(self.held_out + other.held_out, self.constant + other.constant, parts)
+
+    def __mul__(self, factor: float) -> Fit:
+        parts = {part: multiple * factor for part, multiple in self.parts.items() if factor}
+        return Fit(self.held_out * factor, self.constant * factor, parts)
+
+    def __sub__(self, other: Fit) -> Fit:
+        return self + other * -1
+
+    def toward(self, other: Fit, share: float) -> Fit:
+        return other * share + self * (1 - share)
+
+    def model(self) -> Ensemble:
+        parts = [part.scaled(multiple) for part, multiple in self.parts.items()]
+        return Ensemble.sum([Ensemble(float(self.constant)), *parts])
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Find the f that minimises the sum of weight (outcome - factor f(x))^2.
+
+    With factor 1, f is a conditional mean. With outcome y - m and factor w - e, this is the
+    R-loss, and f is the effect.
+    """
+
+    outcome: np.ndarray
+    factor: np.ndarray
+    weight: np.ndarray
+    cluster: np.ndarray | None
+    treated: np.ndarray | None = None  # set if f is an effect
+
+    @cached_property
+    def hessian(self) -> np.ndarray:
+        """How much each row says about f."""
+        return self.weight * self.factor**2
+
+    @cached_property
+    def gradient(self) -> np.ndarray:
+        """Minus half the gradient of the loss at f = 0."""
+        return self.weight * self.factor * self.outcome
+
+    @cached_property
+    def loss(self) -> float:
+        """The mean loss at f = 0."""
+        return float(self.weight @ self.outcome**2 / self.weight.sum())
+
+    def less(self, fit: Fit) -> Problem:
+        """The problem that remains after a fit."""
+        return replace(self, outcome=self.outcome - self.factor * fit.held_out)
+
+    def constant(self, value: float) -> Fit:
+        return Fit(np.full(len(self.outcome), float(value)), value, {})
+
+    def best_constant(self) -> Fit:
+        return self.constant(self.gradient.sum() / self.hessian.sum())
+
+    def inner(self, one: Fit, other: Fit) -> float:
+        return float(self.hessian @ (one.held_out * other.held_out) / self.hessian.sum())
+
+    def variance_of_sum(self, terms: np.ndarray) -> float:
+        """Of terms with mean 0, one for each row: robust to clusters and to unequal noise."""
+        sums = terms if self.cluster is None else np.bincount(self.cluster, terms)
+        return float(sums @ sums)
+
+    def slope(self, direction: np.ndarray) -> tuple[float, float]:
+        """The best multiple of `direction`, and its standard error, which may be infinite."""
+        information = float(self.hessian @ direction**2)
+        if information <= NEGLIGIBLE * self.hessian.sum() or self.loss <= NEGLIGIBLE:
+            return 0.0, np.inf
+        slope = float(self.gradient @ direction) / information
+        terms = direction * (self.gradient - slope * self.hessian * direction)
+        return slope, max(np.sqrt(self.variance_of_sum(terms)) / information, NEGLIGIBLE)
+
+    def step(self, direction: Fit) -> Step:
+        direction += -float(self.hessian @ direction.held_out / self.hessian.sum())
+        return Step(direction, *self.slope(direction.held_out))
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A centered direction in which a fit might move, and the held-out evidence for it."""
+
+    direction: Fit
+    slope: float
+    error: float
+
+    @property
+    def z(self) -> float:
+        return self.slope / self.error
+
+    def beyond(self, least_z: float) -> Fit:
+        """The step times 1 - (least_z / z)^2, or nothing: a slope shrunk by its own noise."""
+        kept = 1 - (least_z / self.z) ** 2 if abs(self.z) > least_z else 0.0
+        return self.direction * (self.slope * kept)
+
+    def forward(self) -> Fit:
+        """The same for a direction that was fitted to this problem, so its slope is near 1."""
+        return self.beyond(1) * min(1, STEEPEST / self.slope) if self.z > 1 else self.direction * 0
+
+    def slope_given_prior(self, mean: float, deviation: float) -> float:
+        """The posterior mean of the slope under a normal prior; with no evidence, its mean."""
+        return mean + (self.slope - mean) / (1 + (self.error / deviation) ** 2)

@@ -1,0 +1,127 @@
+"""Shrinks a forest's nodes toward their parents by several rules, and mixes the rules."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from hterf._forest.grow import Grower, Grown
+from hterf._kernels.nodes import prune, shrink
+from hterf._learner.problem import NEGLIGIBLE, STEEPEST, Fit, Problem, Step
+from hterf._scoring.forest import Forest
+from hterf._scoring.model import Ensemble
+
+FADING_PENALTIES = 16, 256
+HALF_FADED = 18  # a sum of two squared z scores
+PRICE = 0.02  # of keeping a split, as a share of what an unshrunken one moves by chance
+FORGONE_SHARE = 0.03
+FORGONE_MEANS = 30  # times the variance of a mean of all the rows
+
+
+class Shrunken(NamedTuple):
+    forests: tuple[Forest, ...]  # the parts of one, with a value for each rule
+    total: np.ndarray  # (rows, rules) sums over the trees that did not see the row
+    n_trees: np.ndarray  # (rows,) in those sums
+
+
+def shrunken(
+    grower: Grower, problem: Problem, grown: Grown, earlier: Shrunken | None = None
+) -> Shrunken:
+    """With the earlier trees of the same forest, whose sums it takes over."""
+    n_rows, raw = len(problem.outcome), grown.forest
+    values = shrink(raw.jump, raw.value, *rules(n_rows), _sureness(grown, problem))
+    forest, (forests, total, n_trees) = raw.with_values(values), earlier or ((), None, 0)
+    total = forest.predict(grower.columns.cells, grower.n_jobs, grown.in_bag, total)
+    return Shrunken((*forests, forest), total, n_trees + grown.n_out_of_bag(n_rows))
+
+
+def rules(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each rule's penalty, and whether it also fades out the splits that are not sure."""
+    steady = np.append(1e-9, 8 * (max(2048, n_rows / 4) / 8) ** (np.arange(5) / 4))
+    penalties = np.append(steady, FADING_PENALTIES)
+    return penalties, (np.arange(len(penalties)) >= len(steady)).view(np.uint8)
+
+
+def _sureness(grown: Grown, problem: Problem) -> np.ndarray:
+    """(splits,) from 0 to 1, as the splitting and the estimation rows together bear each out."""
+    splits = np.flatnonzero(grown.forest.jump > 0)
+    left = splits + grown.forest.jump.take(splits)
+    (one, one_size), (other, other_size) = (
+        grown.forest.value.take(child, axis=0).T for child in (left, left + 1)
+    )
+    row_variance = max(problem.loss, NEGLIGIBLE) / problem.hessian.mean()
+    information = one_size * other_size / (one_size + other_size + NEGLIGIBLE)
+    confirmed = (one - other) ** 2 * information / row_variance
+    ratio = np.minimum((grown.z_squared.take(splits) + confirmed) / HALF_FADED, 100)
+    odds = (ratio * ratio * ratio) ** 2
+    return odds / (1 + odds)
+
+
+class Mixture:
+    """A forest with its rules mixed by their out-of-bag likelihood."""
+
+    def __init__(self, problem: Problem, trees: Shrunken) -> None:
+        # A rule's held-out values are total / count - mean. They would take too much memory.
+        forests, total, count = trees.forests, trees.total, np.maximum(trees.n_trees, 1)
+        weight, information = problem.hessian / count, problem.hessian.sum()
+        means = weight @ total / information
+        along = (problem.gradient / count) @ total - means * problem.gradient.sum()
+        squares = np.einsum("i,ij,ij->j", weight / count, total, total) - means**2 * information
+        squares = np.maximum(squares, 0) + NEGLIGIBLE
+        slopes = np.clip(along / squares, 0, STEEPEST)
+        gains = slopes * (2 * along - slopes * squares)
+        self.noise = max(problem.loss - gains.max() / len(count), NEGLIGIBLE)
+        mix = np.exp((gains - gains.max()) / (2 * self.noise)) * (slopes + 1e-9)
+        self.problem, self.forests, self.mix = problem, forests, mix / mix.sum()
+        self.mean = float(means @ self.mix)
+        self.held_out = total @ self.mix / count - self.mean
+        self.slope, self.error = problem.slope(self.held_out)
+
+    @property
+    def z(self) -> float:
+        return self.slope / self.error
+
+    def finest_split(self) -> int:
+        """The size of node below which all splits together matter little.
+
+        They make little of the trees' variance, and little beside the error that noise leaves.
+        """
+        forest, values = self.forests[0], self._values[0]
+        splits = np.flatnonzero(forest.jump > 0)
+        children = splits + forest.jump.take(splits) + np.arange(2)[:, None]
+        moved = forest.cover.take(children) * (values.take(children) - values.take(splits)) ** 2
+        below = np.bincount(forest.cover.take(splits), moved.sum(axis=0), minlength=1).cumsum()
+        mean_variance = self.noise / self.problem.hessian.sum()
+        affordable = FORGONE_MEANS * mean_variance * forest.cover[forest.roots].sum()
+        return int(below.searchsorted(min(FORGONE_SHARE * below[-1], affordable)))
+
+    @cached_property
+    def _values(self) -> list[np.ndarray]:
+        return [forest.value @ self.mix for forest in self.forests]
+
+    def step(self) -> Step:
+        price = PRICE * self.noise / self.problem.hessian.mean()
+        forest = Forest.join(
+            [_pruned(each.with_values(own), price) for each, own in zip(self.forests, self._values)]
+        )
+        model = Ensemble(-self.mean, forest=forest.scaled(1 / forest.n_trees))
+        return Step(Fit.of(model, self.held_out), self.slope, self.error)
+
+
+def _pruned(forest: Forest, price: float) -> Forest:
+    """The forest without the subtrees whose values barely differ from their root's."""
+    stays, splits = prune(forest.jump, forest.value[:, 0], forest.cover, price)
+    nodes = np.flatnonzero(stays)
+    number = np.empty(len(stays), np.int32)
+    number[nodes] = np.arange(len(nodes))
+    splits = splits.take(nodes)
+    return Forest(
+        roots=number.take(forest.roots),
+        feature=forest.feature.take(nodes) * splits,
+        threshold=np.where(splits, forest.threshold.take(nodes), np.inf),
+        jump=(number.take(nodes + forest.jump.take(nodes)) - number.take(nodes)) * splits,
+        set_start=forest.set_start.take(nodes) * splits,
+        sets=forest.sets,
+        cover=forest.cover.take(nodes),
+        value=forest.value.take(nodes, axis=0),
+    )

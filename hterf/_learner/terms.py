@@ -1,0 +1,205 @@
+"""The sets of terms that a trend is fitted on: curves of one column, and products of two."""
+
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, combinations, pairwise
+
+import numpy as np
+
+from hterf._kernels.splines import Splines
+from hterf._learner.basis import Basis
+from hterf._learner.sparse_ridge import Reading
+from hterf._scoring.trend import Trend
+
+MOST_FACTORS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Additive:
+    """A group of components for each column."""
+
+    bases: list[Basis]
+
+    @property
+    def columns(self) -> list[set[int]]:
+        """Of each group."""
+        return [{basis.column} for basis in self.bases]
+
+    @property
+    def roughness(self) -> list[np.ndarray]:
+        return [basis.roughness for basis in self.bases]
+
+    def between(self, share_between: dict[int, float]) -> list[float]:
+        return [share_between[basis.column] for basis in self.bases]
+
+    def fill(self, X: np.ndarray, rows: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
+        """Write the terms of these rows, each times its scale, to the first columns of `out`."""
+        self._splines.interpolate([basis.heights for basis in self.bases], X, rows, scale, out)
+
+    def values(self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """For these rows, the sum of the terms times their coefficients."""
+        tables = [basis.heights @ part[:, None] for basis, part in self._parts(coefficients)]
+        heights = np.empty((len(rows), len(tables)))
+        self._splines.interpolate(tables, X, rows, np.ones(len(rows)), heights)
+        return heights @ np.ones(len(tables))
+
+    def trend(self, coefficients: np.ndarray) -> Trend:
+        """That sum as a model."""
+        return Trend.of(
+            [basis.term(part) for basis, part in self._parts(coefficients) if part.any()]
+        )
+
+    def products(self, coefficients: np.ndarray) -> Products:
+        """Products of the strongest columns. Each factor is the column's curve, with its straight
+        part doubled because that is the best known, or a straight line if it has no curve.
+        """
+        factors, sizes = [], []
+        for size, basis, part in self._by_size(coefficients)[:MOST_FACTORS]:
+            shape = part.copy()
+            shape[0] += basis.covariance[0] @ part if size else 1
+            factors.append(basis.standardised(shape))
+            sizes.append(size)
+        return Products(Additive(factors), sizes)
+
+    def modified(self, coefficients: np.ndarray, columns: Set[int], count: int) -> list[Modified]:
+        """For the strongest curves among `columns`, their products with any curve of another."""
+        strongest = [
+            basis.standardised(part)
+            for size, basis, part in self._by_size(coefficients)
+            if size and basis.column in columns
+        ]
+        return [
+            Modified([basis for basis in self.bases if basis.column != modifier.column], modifier)
+            for modifier in strongest[:count]
+        ]
+
+    def by_column(self, reading: Reading) -> dict[int, Reading]:
+        spans = zip(self.bases, self._spans, reading.evidence[:, None])
+        return {
+            basis.column: Reading(reading.precision[span], reading.score[span], evidence)
+            for basis, span, evidence in spans
+        }
+
+    def joined(self, by_column: dict[int, Reading]) -> Reading:
+        """The reading of these columns, which says nothing of those that the other lacked."""
+        parts = [
+            by_column.get(basis.column) or Reading(0 * roughness, 0 * roughness, np.zeros(1))
+            for basis, roughness in zip(self.bases, self.roughness)
+        ]
+        return Reading(*map(np.concatenate, zip(*parts)))
+
+    @cached_property
+    def _splines(self) -> Splines:
+        return Splines([basis.grid for basis in self.bases])
+
+    @cached_property
+    def _spans(self) -> Sequence[slice]:
+        return [slice(*ends) for ends in pairwise(accumulate(map(len, self.roughness), initial=0))]
+
+    def _parts(self, coefficients: np.ndarray) -> Iterable[tuple[Basis, np.ndarray]]:
+        return zip(self.bases, (coefficients[span] for span in self._spans))
+
+    def _by_size(self, coefficients: np.ndarray) -> list[tuple[float, Basis, np.ndarray]]:
+        """(the curve's standard deviation, its basis, its coefficients), largest first."""
+        sized = [(basis.deviation(part), basis, part) for basis, part in self._parts(coefficients)]
+        return sorted(sized, key=lambda each: -each[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Modified(Additive):
+    """Curves that are all multiplied by one fixed curve, of another column.
+
+    They find a column that matters only together with that one, in a shape of its own.
+    """
+
+    modifier: Basis  # of one component
+
+    def between(self, share_between: dict[int, float]) -> list[float]:
+        modifier = share_between[self.modifier.column]
+        return [share * modifier for share in super().between(share_between)]
+
+    def fill(self, X: np.ndarray, rows: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
+        super().fill(X, rows, scale * self._modifier.values(X, rows, np.ones(1)), out)
+
+    def values(self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        return super().values(X, rows, coefficients) * self._modifier.values(X, rows, np.ones(1))
+
+    def trend(self, coefficients: np.ndarray) -> Trend:
+        modifier = self.modifier.term(np.ones(1))
+        return Trend.of(
+            products=[(modifier, term) for term in super().trend(coefficients).curves()]
+        )
+
+    @cached_property
+    def _modifier(self) -> Additive:
+        return Additive([self.modifier])
+
+
+@dataclass(frozen=True, eq=False)
+class Products:
+    """A group of one term for each pair of factors, and one for all the pairs together.
+
+    That last is what the square of the additive trend holds, so it finds a curve of a sum of many
+    columns, whose single products are each too faint.
+    """
+
+    factors: Additive  # of one component each
+    sizes: list[float]  # of their columns' curves, largest first
+
+    @cached_property
+    def pairs(self) -> list[tuple[int, int]]:
+        return list(combinations(range(len(self.sizes)), 2))
+
+    @cached_property
+    def square(self) -> np.ndarray | None:
+        """The last term's weights on the pairs, unless it would repeat one of them."""
+        square = np.array([self.sizes[i] * self.sizes[j] for i, j in self.pairs])
+        return square / np.linalg.norm(square) if np.count_nonzero(square) > 1 else None
+
+    @cached_property
+    def columns(self) -> list[set[int]]:
+        """Of each group. The strongest pair stands for the square."""
+        bases = self.factors.bases
+        pairs = self.pairs if self.square is None else self.pairs + self.pairs[:1]
+        return [{bases[i].column, bases[j].column} for i, j in pairs]
+
+    @property
+    def roughness(self) -> list[np.ndarray]:
+        return [np.ones(1)] * len(self.columns)
+
+    def between(self, share_between: dict[int, float]) -> list[float]:
+        return [share_between[one] * share_between[other] for one, other in self.columns]
+
+    def fill(self, X: np.ndarray, rows: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
+        heights, (first, second) = self._heights(X, rows).T.copy(), np.transpose(self.pairs)
+        products = (heights * scale)[first] * heights[second]
+        out[:, : len(products)] = products.T
+        if self.square is not None:
+            out[:, len(products)] = self.square @ products
+
+    def values(self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        heights = self._heights(X, rows)
+        return np.einsum("ij,ij->i", heights @ self._form(coefficients), heights)
+
+    def trend(self, coefficients: np.ndarray) -> Trend:
+        bases, form = self.factors.bases, self._form(coefficients)
+        return Trend.of(
+            products=[
+                (bases[i].term(form[i, j, None]), bases[j].term(np.ones(1)))
+                for i, j in zip(*form.nonzero())
+            ]
+        )
+
+    def _form(self, coefficients: np.ndarray) -> np.ndarray:
+        """(factors, factors), upper triangular: each product's whole coefficient."""
+        own, form = coefficients[: len(self.pairs)], np.zeros((len(self.sizes),) * 2)
+        form[*zip(*self.pairs)] = (
+            own if self.square is None else own + coefficients[-1] * self.square
+        )
+        return form
+
+    def _heights(self, X: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        heights = np.empty((len(rows), len(self.sizes)))
+        self.factors.fill(X, rows, np.ones(len(rows)), heights)
+        return heights

@@ -1,0 +1,253 @@
+"""Fits the trend, cross-fitted from one Gram matrix for each fold."""
+
+from collections.abc import Set
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from hterf._forest.grow import Grower
+from hterf._forest.sampling import N_FOLDS, assign_folds
+from hterf._learner import sparse_ridge
+from hterf._learner.basis import Basis, bases_of
+from hterf._learner.problem import NEGLIGIBLE, Fit, Problem
+from hterf._learner.screening import MOST_TERMS, Screen
+from hterf._learner.sparse_ridge import NO_TIES, Equations, Groups, Reading, Solution, Ties
+from hterf._learner.terms import Additive, Products
+from hterf._scoring.model import Ensemble
+from hterf._scoring.threads import map_threads
+
+MOST_SEGMENTS = 12
+LEAST_ROWS = 25  # effective; on fewer, a trend can pass through the rows by chance
+MOST_ROWS = 2_000_000  # more would add time and little precision
+CELLS_PER_CHUNK = 1 << 17
+LEAST_CHUNK = 512  # rows
+TASKS_PER_FOLD = 4  # at most; fixed, so that the order of sums does not depend on the threads
+# So many values of curves, or products in a Gram matrix, take about as long as a walk down a tree.
+CELLS_PER_WALK, PRODUCTS_PER_WALK = 4, 256
+ROUNDS, FOLD_ROUNDS = 6, 1  # a fold starts from the prior that all the rows gave
+PRODUCT_Z = 2.0
+PROBABLE = 0.8  # the posterior chance of a curve at which a column counts as used
+
+Terms = TypeVar("Terms", bound=Additive | Products)
+
+
+class FittedTrend(NamedTuple):
+    fit: Fit
+    columns: set[int]  # those that very probably have a curve
+    evidence: float  # the log of the Bayes factor of the curves against a constant
+    readings: list[dict[int, Reading]]  # by column: without each fold, and last from all the rows
+
+
+class TrendFitter:
+    """Fits trends on one sample's columns and folds."""
+
+    def __init__(self, grower: Grower, free_terms: int = MOST_TERMS) -> None:
+        sample = grower.sample
+        self.X, self.cluster, self.n_jobs = sample.X, sample.cluster, grower.n_jobs
+        self.treated = sample.treated
+        n_segments = int(np.clip(round(1.1 * len(sample.X) ** 0.25), 3, MOST_SEGMENTS))
+        effective_rows = sample.weight.sum() ** 2 / (sample.weight @ sample.weight)
+        enough = effective_rows >= LEAST_ROWS
+        self.bases = bases_of(grower.columns, n_segments, self.n_jobs) if enough else []
+        self.screen = Screen(self.bases, self.X, free_terms, self.n_jobs)
+        self._confined: dict[int, Basis] = {}
+        n_folds = min(N_FOLDS, grower.units.count)
+        folds = assign_folds(sample, n_folds, grower.next_seed())
+        self.folds = [np.flatnonzero(folds == fold) for fold in range(n_folds)]
+        stride = -(-len(folds) // MOST_ROWS)
+        self.fitted_folds = [rows[::stride].copy() for rows in self.folds]
+        self.n_fitted = sum(map(len, self.fitted_folds))
+
+    def fit(
+        self, problem: Problem, baseline: FittedTrend | None = None, n_modifiers: int = 0
+    ) -> FittedTrend:
+        """An effect's trend learns from the `baseline`'s where to look, and for what shape."""
+        curves = self.curves(problem, baseline)
+        if curves is None:
+            return FittedTrend(problem.best_constant(), set(), -np.inf, [])
+        return self.completed(problem, curves, n_modifiers)
+
+    def curves(
+        self, problem: Problem, baseline: FittedTrend | None = None
+    ) -> Solved[Additive] | None:
+        """The additive trend of all the rows, or None if there is nothing to fit."""
+        remaining = problem.less(problem.best_constant())
+        if not self.bases or remaining.loss < NEGLIGIBLE:
+            return None
+        favoured = baseline.columns if baseline else set()
+        bases = self.screen.chosen(remaining, favoured)
+        terms = Additive(bases if problem.treated is None else [*map(self._confine, bases)])
+        ties = None
+        if baseline and baseline.readings:
+            # With a share s treated, a curve of the effect is s times as large in the baseline
+            # if the controls are flat in that column, and s - 1 times if the treated are.
+            share = np.average(np.asarray(problem.treated), weights=problem.weight)
+            multiples = np.array([share, share - 1])
+            ties = [Ties.of(terms.joined(reading), multiples) for reading in baseline.readings]
+        return self._solve(terms, problem, favoured, len(self.bases) - len(terms.bases), ties)
+
+    def completed(
+        self, problem: Problem, curves: Solved[Additive], n_modifiers: int = 0
+    ) -> FittedTrend:
+        """Cross-fit the curves, and add each set of products of the strongest that beats chance."""
+        fit, bases = curves.cross_fitted(), curves.terms.bases
+        columns = {basis.column for basis, used in zip(bases, curves.whole.used) if used > PROBABLE}
+        interactions: list[Additive | Products] = [
+            curves.terms.products(curves.whole.coefficients),
+            *curves.terms.modified(curves.whole.coefficients, columns, n_modifiers),
+        ]
+        for terms in interactions:
+            remaining = problem.less(fit)
+            if not terms.columns or remaining.loss < NEGLIGIBLE:
+                break
+            solved = self._solve(terms, remaining, columns)
+            if sparse_ridge.evidence_alone(solved.equations, solved.groups) > 0:
+                step = remaining.step(solved.cross_fitted())
+                if step.z > PRODUCT_Z:
+                    fit += step.forward()
+        readings = [curves.terms.by_column(each.reading) for each in (*curves.folds, curves.whole)]
+        return FittedTrend(fit, columns, curves.whole.evidence, readings)
+
+    def _solve(
+        self,
+        terms: Terms,
+        problem: Problem,
+        favoured: Set[int],
+        n_dropped: int = 0,
+        ties: list[Ties] | None = None,
+    ) -> Solved[Terms]:
+        sizes = np.array([len(group) for group in terms.roughness])
+        inflation = np.repeat(self._inflation(terms, problem.less(problem.best_constant())), sizes)
+        roughness = np.concatenate(terms.roughness)
+        favour = np.array([columns <= favoured for columns in terms.columns])
+        groups = Groups(np.append(0, sizes.cumsum()), roughness, inflation, favour, n_dropped)
+        ties = ties or [NO_TIES] * (len(self.folds) + 1)
+        return Solved(self, terms, groups, self._moments(terms, problem), ties)
+
+    def _confine(self, basis: Basis) -> Basis:
+        """An effect's curves are flat beyond the values that both arms reach."""
+        if basis.column not in self._confined:
+            x = self.X[:, basis.column].copy()
+            arms = x.compress(self.treated), x.compress(~self.treated)
+            low = max(np.fmin.reduce(arm, initial=np.inf) for arm in arms)
+            high = min(np.fmax.reduce(arm, initial=-np.inf) for arm in arms)
+            self._confined[basis.column] = basis.within(low, high)
+        return self._confined[basis.column]
+
+    def _inflation(self, terms: Terms, problem: Problem) -> np.ndarray:
+        """Weights, unequal noise and clusters all make a score noisier than its Gram matrix says.
+
+        Clusters do so as far as the term is constant within them (Moulton's factor).
+        """
+        plain = max(problem.loss, NEGLIGIBLE) * problem.hessian.sum()
+        inflation = np.full(
+            len(terms.roughness), max(problem.gradient @ problem.gradient / plain, 1e-6)
+        )
+        if self.cluster is not None:
+            excess = np.maximum(problem.variance_of_sum(problem.gradient) / plain - inflation, 0)
+            inflation += excess * terms.between(self._share_between)
+        return inflation
+
+    @cached_property
+    def _share_between(self) -> dict[int, float]:
+        """For each column, the share of its first component's variance between clusters."""
+        assert self.cluster is not None
+        shares, sizes = {}, np.bincount(self.cluster)
+        for basis in self.bases:
+            first = np.eye(len(basis.roughness))[0]
+            x = Additive([basis]).values(self.X, np.arange(len(self.X)), first)
+            between = np.bincount(self.cluster, x) ** 2 / sizes
+            shares[basis.column] = between.sum() / (x @ x + NEGLIGIBLE)
+        return shares
+
+    def _moments(self, terms: Terms, problem: Problem) -> list[np.ndarray]:
+        """For each fold, the weighted products of (factor x terms, factor, outcome)."""
+        root, width = np.sqrt(problem.weight), sum(map(len, terms.roughness)) + 2
+        step = max(LEAST_CHUNK, CELLS_PER_CHUNK // width)
+        n_parts = min(TASKS_PER_FOLD, -(-len(self.fitted_folds[0]) // step))
+
+        def products(part: np.ndarray) -> np.ndarray:
+            total, features = np.zeros((width, width)), np.empty((min(step, len(part)), width))
+            for begin in range(0, len(part), step):
+                rows = part[begin : begin + step]
+                chunk, scale = features[: len(rows)], root[rows] * problem.factor[rows]
+                terms.fill(self.X, rows, scale, chunk)
+                chunk[:, -2], chunk[:, -1] = scale, root[rows] * problem.outcome[rows]
+                total += chunk.T @ chunk
+            return total
+
+        parts = [part for rows in self.fitted_folds for part in np.array_split(rows, n_parts)]
+        work = self.n_fitted * width**2 // PRODUCTS_PER_WALK
+        totals = list(map_threads(products, parts, self.n_jobs, work))
+        return [reduce(np.add, totals[i : i + n_parts]) for i in range(0, len(totals), n_parts)]
+
+
+@dataclass(frozen=True, eq=False)
+class Solved[Terms: Additive | Products]:
+    """Terms fitted to all the rows, with what is needed to fit them without each fold."""
+
+    fitter: TrendFitter
+    terms: Terms
+    groups: Groups
+    moments: list[np.ndarray]  # of each fold
+    ties: list[Ties]  # without each fold and last from all the rows
+
+    @cached_property
+    def total(self) -> np.ndarray:
+        return reduce(np.add, self.moments)
+
+    @cached_property
+    def equations(self) -> Equations:
+        return _equations(self.total, self.fitter.n_fitted)
+
+    @cached_property
+    def whole(self) -> Solution:
+        return sparse_ridge.solve(self.equations, self.groups, self.ties[-1], ROUNDS)
+
+    @cached_property
+    def folds(self) -> list[Solution]:
+        """Without each fold."""
+        return [
+            sparse_ridge.solve(
+                _equations(self.total - own, self.fitter.n_fitted - len(rows)),
+                self.groups,
+                ties,
+                FOLD_ROUNDS,
+                self.whole.prior,
+            )
+            for rows, own, ties in zip(self.fitter.fitted_folds, self.moments, self.ties)
+        ]
+
+    def cross_fitted(self) -> Fit:
+        held_out = np.empty(len(self.fitter.X))
+        for rows, solution, own in zip(self.fitter.folds, self.folds, self.moments):
+            held_out[rows] = self._values(solution, self.total[-2] - own[-2], rows)
+        constant = _constant(self.whole, self.total[-2])
+        return Fit.of(Ensemble(constant, self.terms.trend(self.whole.coefficients)), held_out)
+
+    def in_sample(self) -> np.ndarray:
+        return self._values(self.whole, self.total[-2], np.arange(len(self.fitter.X)))
+
+    def _values(self, solution: Solution, sums: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        constant, coefficients = _constant(solution, sums), solution.coefficients
+        if not coefficients.any():
+            return np.full(len(rows), constant)
+        # The parts do not depend on the threads, since BLAS rounds a row by its place in them.
+        cells = len(rows) * len(self.groups.favoured)
+        parts = np.array_split(rows, -(-cells // CELLS_PER_CHUNK))
+        values = partial(self.terms.values, self.fitter.X, coefficients=coefficients)
+        work = cells // CELLS_PER_WALK
+        return constant + np.concatenate([*map_threads(values, parts, self.fitter.n_jobs, work)])
+
+
+def _constant(solution: Solution, sums: np.ndarray) -> float:
+    """The intercept, from the factor's row of the moments."""
+    return float((sums[-1] - sums[:-2] @ solution.coefficients) / sums[-2])
+
+
+def _equations(moments: np.ndarray, n_rows: int) -> Equations:
+    centered = moments - np.outer(moments[-2], moments[-2]) / moments[-2, -2]
+    squares = max(centered[-1, -1], NEGLIGIBLE * n_rows)
+    return Equations(centered[:-2, :-2], centered[:-2, -1], squares, n_rows, moments[-2, -2])

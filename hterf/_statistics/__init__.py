@@ -1,1 +1,0 @@
-"""Statistical steps, as functions of arrays."""

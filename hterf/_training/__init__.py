@@ -1,1 +1,0 @@
-"""Checked training data, subsamples and forest growth."""
