@@ -134,7 +134,7 @@ def _fits_a_float(label: Label) -> bool:
 def _estimate(graph: _Graph, model: Model, X: str, n_levels: np.ndarray) -> str:
     """(rows, 1)"""
     if not isinstance(model, SlopeModel):
-        return _ensemble(graph, model.effect, X, n_levels)
+        return _ensemble(graph, model.terms[0].mean, X, n_levels)
     # As in `local_slope`. A leaf of a TreeEnsemble has one output, so each moment takes its own.
     one, w, y, wy, ww = (_forest(graph, model.forest, k, X, n_levels) for k in range(5))
     spread, covariance = (

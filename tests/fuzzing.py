@@ -45,12 +45,14 @@ def originals():
         schema = Schema(tuple(columns), named=True)
         n_levels = schema.n_levels
         effect, bags = random_ensemble(rng, n_levels[:4], 3, 6), random_forest(rng, n_levels, 8, 3)
-        spread = model.Spread(0.1, bags, 2, (effect.scaled(0.5), model.Ensemble()), (0, 4))
+        spread = model.Spread(
+            0.1, biases=(effect.scaled(0.5), model.Ensemble()), bags=model.Bags(bags, 2, (0, 4))
+        )
         moments = random_forest(rng, n_levels, 20, 1)
         moments = moments.with_values(rng.random((len(moments.jump), 5)))
-        models = [model.SumModel(effect, spread, 1.0, 10.0)]
+        models = [model.SumModel.of(effect, spread, bound=1.0, degrees_of_freedom=10.0)]
         if columns is narrow:
-            models += [model.SumModel(effect), model.SlopeModel(moments, 2.0, 2)]
+            models += [model.SumModel.of(effect), model.SlopeModel(moments, 2.0, 2)]
         files += [to_bytes(Contents(fitted, schema, ("no", "yes"))) for fitted in models]
     return files
 
@@ -128,10 +130,13 @@ def exercise(rng, contents):
     fitted, n_levels = contents.model, contents.schema.n_levels
     if isinstance(fitted, model.SlopeModel):
         forests, ensembles = [fitted.forest], []
-    elif fitted.spread is None:
-        forests, ensembles = [], [fitted.effect]
+    elif fitted.terms[0].spread is None:
+        forests, ensembles = [], [fitted.terms[0].mean]
     else:
-        forests, ensembles = [fitted.spread.bags], [fitted.effect, *fitted.spread.biases]
+        forests, ensembles = (
+            [fitted.terms[0].spread.bags.forest],
+            [fitted.terms[0].mean, *fitted.terms[0].spread.biases],
+        )
     for forest in forests + [ensemble.forest for ensemble in ensembles]:
         assert_safe(forest, n_levels)
     assert all(set(part.trend.columns) <= set(range(len(n_levels))) for part in ensembles)

@@ -14,7 +14,6 @@ from hterf._inference.estimates import t_estimate
 from hterf._inference.pooling import Average, pooled_average, pooled_model, pooled_schema
 from hterf._input.column import Column
 from hterf._input.schema import Schema
-from hterf._scoring.bags import bag_moments
 from hterf._scoring.forest import Cells
 
 dask = pytest.importorskip("dask")
@@ -74,10 +73,9 @@ def test_the_merged_model_is_saved_whole(fitted, tmp_path):
 def test_pooling_averages_effects_and_variances_but_keeps_a_common_bias():
     forest = hterf.CausalForest(20, control="none", random_state=0).fit(X, y, w)
     model, cells = forest._model, Cells.of(forest._encode(NEW), forest._sample.schema.n_levels)
-    pooled, spread = pooled_model([model, model], np.array([0.25, 0.75])), model.spread
+    pooled, spread = pooled_model([model, model], np.array([0.25, 0.75])), model.terms[0].spread
     assert_allclose(pooled.estimate(cells, 1), model.estimate(cells, 1), atol=1e-12)
-    trees = range(spread.bags.n_trees)
-    variance = spread.floor + bag_moments(spread.bags, trees, spread.bag_size, cells, 1)[1]
+    variance = spread.floor + spread.bags.moments(cells, 1)[1]
     saved = model.standard_error(cells, 1) ** 2 - pooled.standard_error(cells, 1) ** 2
     assert_allclose(saved, variance * (1 - 0.25**2 - 0.75**2))
 

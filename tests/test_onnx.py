@@ -79,7 +79,7 @@ def test_random_trees_trends_and_clipping(run, seed):
         Column(name, "category" if count else "number", tuple(range(count)))
         for name, count in zip(names, n_levels)
     ]
-    model = SumModel(random_ensemble(rng, n_levels, n_trees=30, n_splits=8), bound=6.0)
+    model = SumModel.of(random_ensemble(rng, n_levels, n_trees=30, n_splits=8), bound=6.0)
     scorer = hterf.Scorer(Contents(model, Schema(tuple(columns), True), (0, 1)))
     X = random_rows(rng, n_levels, 500)
     expected = predict(model, Cells.of(X, n_levels), 1)
@@ -89,7 +89,7 @@ def test_random_trees_trends_and_clipping(run, seed):
 
 def test_a_constant_model_still_has_rows(run):
     schema = Schema((Column("x0", "number"),), named=False)
-    scorer = hterf.Scorer(Contents(SumModel(Ensemble(2.5)), schema, (0, 1)))
+    scorer = hterf.Scorer(Contents(SumModel.of(Ensemble(2.5)), schema, (0, 1)))
     assert run(scorer, {"X": np.zeros((3, 1))}).tolist() == [2.5] * 3
 
 

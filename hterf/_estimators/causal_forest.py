@@ -57,7 +57,6 @@ class CausalForest(CausalEstimator, IntervalForest):
         The labels of the control and of the treatment.
     """
 
-    _baseline: model.Ensemble
     _held_out: Nuisance
     _always_in_bag: np.ndarray
 
@@ -98,13 +97,7 @@ class CausalForest(CausalEstimator, IntervalForest):
         ndarray of shape (n_samples, 2)
             In the order of `treatments_`: control first. The difference is `predict(X)`.
         """
-        cells, sample = self._cells(self._encode(X)), self._sample
-        effect = model.predict(self._model, cells, self.n_jobs)
-        share = np.average(sample.treated, weights=sample.weight)
-        control = self._baseline.predict(cells, self.n_jobs) - share * effect
-        low, high = sample.y.min(), sample.y.max()  # neither arm's mean lies beyond them
-        control = control.clip(low - np.minimum(0, effect), high - np.maximum(0, effect))
-        return np.column_stack([control, control + effect])
+        return model.predict_outcomes(self._model, self._cells(self._encode(X)), None, self.n_jobs)
 
     def _fit(self, grower: Grower) -> dict[str, Any]:
         sample, (n_rows, n_columns) = grower.sample, grower.sample.X.shape
@@ -117,10 +110,18 @@ class CausalForest(CausalEstimator, IntervalForest):
 
         scale, heterogeneous = centering.scale, bool(effect.fit.parts)
         ensemble = (effect.fit * scale.unit).model()
+        treated = np.average(sample.treated, weights=sample.weight)
+        outcomes = model.Outcomes(
+            model.Term((centering.baseline * scale.unit + scale.center).model()),
+            np.array([[-treated], [1 - treated]]),
+            float(sample.y.min()),
+            float(sample.y.max()),
+        )
         return {
             "heterogeneous_": heterogeneous,
-            "_model": model.SumModel(ensemble, spread, **limits_of_inference(sample)),
-            "_baseline": (centering.baseline * scale.unit + scale.center).model(),
+            "_model": model.SumModel.of(
+                ensemble, spread, outcomes=outcomes, **limits_of_inference(sample)
+            ),
             "_held_out": centering.nuisance(sample, effect.fit),
             "_always_in_bag": effect.grown.n_out_of_bag(n_rows) == 0,
             "_split_counts": effect.grown.split_counts(n_columns) * heterogeneous,

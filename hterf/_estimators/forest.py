@@ -47,7 +47,7 @@ class ForestEstimator(Estimator):
                 f"{n_missing} training rows are in every tree's subsample, so they have no "
                 "out-of-bag estimate. Raise n_estimators or lower max_samples."
             )
-        result = np.empty(len(self._sample.kept))
+        result = np.empty((len(self._sample.kept), *estimate.shape[1:]))
         result[self._sample.kept] = model.clipped(estimate, self._model.bound)
         result[~self._sample.kept] = self._predict_encoded(self._sample.dropped_X)
         return result
@@ -93,13 +93,18 @@ class ForestEstimator(Estimator):
             estimate; for a 0/1 outcome, to the effect before it is clipped to [-1, 1].
         """
         cells = self._cells(self._encode(X))
-        return shapley.shapley_values(*self._explained(), cells, self.n_jobs)
+        return cast(model.SumModel, self._model).effects_of(
+            lambda term: shapley.shapley_values(*self._explained(term), cells, self.n_jobs)
+        )
 
     @property
-    def expected_value_(self) -> np.float64:
+    def expected_value_(self) -> Any:
         """The estimate when no column is known, from which `shap_values` start."""
         _is_a_sum(self)
-        return shapley.expected_value(*self._explained())
+        check_is_fitted(self)
+        return cast(model.SumModel, self._model).effects_of(
+            lambda term: np.asarray(shapley.expected_value(*self._explained(term)))
+        )[()]
 
     def save(self, path: Path) -> None:
         """Write a file for `hterf.load`: the model and its columns, without the training rows.
@@ -112,12 +117,12 @@ class ForestEstimator(Estimator):
         check_is_fitted(self)
         return Scorer(Contents(self._model, self._sample.schema, self._sample.treatments))
 
-    def _explained(self) -> tuple[model.Ensemble, shapley.Means]:
+    def _explained(self, term: model.Term) -> tuple[model.Ensemble, shapley.Means]:
         """The model, and the training means of its trend's parts."""
-        check_is_fitted(self)
-        effect = cast(model.SumModel, self._model).effect
+        effect = term.mean
         return effect, self._once(
-            "trend means", lambda: shapley.trend_means(effect.trend, self._sample.X, self.n_jobs)
+            f"trend means {id(term)}",
+            lambda: shapley.trend_means(effect.trend, self._sample.X, self.n_jobs),
         )
 
     def _out_of_bag(self) -> np.ndarray:

@@ -114,7 +114,7 @@ class HTERF(CausalEstimator, IntervalForest):
             "centered_y_": centered_y,
             "_grown": grown,
             "_subsampling": plan.subsampling,
-            "_model": model.SumModel(effect, None, **limits_of_inference(sample)),
+            "_model": model.SumModel.of(effect, **limits_of_inference(sample)),
             "_split_counts": grown.split_counts(sample.X.shape[1]),
         }
 

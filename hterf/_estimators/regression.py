@@ -88,7 +88,7 @@ class RegressionForest(RegressorMixin, ForestEstimator):
         return {
             "_grown": grown,
             "_center": scale.center,
-            "_model": SumModel(Ensemble(scale.center, forest=grown.averaged())),
+            "_model": SumModel.of(Ensemble(scale.center, forest=grown.averaged())),
             "_split_counts": grown.split_counts(sample.X.shape[1]),
         }
 

@@ -13,7 +13,7 @@ from hterf._inference.estimates import Estimate, estimating, t_estimate
 from hterf._input.column import Column, label_order
 from hterf._input.schema import MAX_LEVELS, Schema
 from hterf._scoring.forest import Forest
-from hterf._scoring.model import Ensemble, Spread, SumModel
+from hterf._scoring.model import Bags, Ensemble, Spread, SumModel, Term
 
 
 def pooled_schema(schemas: Sequence[Schema]) -> Schema:
@@ -41,25 +41,35 @@ def _pooled_column(versions: Sequence[Column]) -> Column:
 
 
 def pooled_model(models: Sequence[SumModel], shares: np.ndarray) -> SumModel:
-    spreads = [model.spread for model in models if model.spread is not None]
     return SumModel(
-        _average([model.effect for model in models], shares),
-        _pooled_spread(spreads, shares) if spreads else None,
-        max(model.bound for model in models),
-        sum(model.degrees_of_freedom for model in models),
+        tuple(_pooled_term(terms, shares) for terms in zip(*(model.terms for model in models))),
+        models[0].loadings,
+        bound=max(model.bound for model in models),
+        degrees_of_freedom=sum(model.degrees_of_freedom for model in models),
     )
+
+
+def _pooled_term(terms: Sequence[Term], shares: np.ndarray) -> Term:
+    spreads = [term.spread for term in terms if term.spread is not None]
+    mean = _average([term.mean for term in terms], shares)
+    return Term(mean, _pooled_spread(spreads, shares) if spreads else None)
 
 
 def _pooled_spread(spreads: Sequence[Spread], shares: np.ndarray) -> Spread:
     """Variances add with squared shares. Biases add with their signs, so a common one stays."""
     biases = zip_longest(*(spread.biases for spread in spreads), fillvalue=Ensemble())
+    bags = [spread.bags for spread in spreads if spread.bags is not None]
     return Spread(
         floor=float(shares**2 @ [spread.floor for spread in spreads]),
-        bags=Forest.join([spread.bags.scaled(share) for spread, share in zip(spreads, shares)]),
-        bag_size=spreads[0].bag_size,
+        variance=_average([spread.variance for spread in spreads], shares**2),
         biases=tuple(_average(parts, shares) for parts in biases),
-        shard_starts=(0, *accumulate(spread.bags.n_trees for spread in spreads[:-1])),
+        bags=_pooled_bags(bags, shares) if bags else None,
     )
+
+
+def _pooled_bags(bags: Sequence[Bags], shares: np.ndarray) -> Bags:
+    forest = Forest.join([part.forest.scaled(share) for part, share in zip(bags, shares)])
+    return Bags(forest, bags[0].size, (0, *accumulate(part.forest.n_trees for part in bags[:-1])))
 
 
 def _average(ensembles: Sequence[Ensemble], shares: np.ndarray) -> Ensemble:

@@ -12,7 +12,7 @@ from hterf._learner.effect import Effect
 from hterf._learner.plans import leaf_size, subsample
 from hterf._learner.problem import NEGLIGIBLE
 from hterf._scoring.bags import bag_moments
-from hterf._scoring.model import Spread
+from hterf._scoring.model import Bags, Spread
 
 N_BAGS, BAG_SIZE = 20, 8
 LEAST_LEAF = 12
@@ -44,7 +44,6 @@ def fit_spread(grower: Grower, centering: Centering, effect: Effect) -> Spread:
     constant_variance = remaining.variance_of_sum(remaining.gradient) / remaining.hessian.sum() ** 2
     return Spread(
         float(constant_variance * unit**2),
-        bags.scaled(np.sqrt(stretch) * unit),
-        BAG_SIZE,
-        ((effect.gap * (GAP_SHARE * unit)).model(),),
+        biases=((effect.gap * (GAP_SHARE * unit)).model(),),
+        bags=Bags(bags.scaled(np.sqrt(stretch) * unit), BAG_SIZE),
     )

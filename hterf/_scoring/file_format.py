@@ -16,7 +16,7 @@ from hterf._input.values import Kind, show
 from hterf._scoring.bags import TREES_PER_TILE
 from hterf._scoring.container import Arrays, ModelFileError, pack, require, unpack
 from hterf._scoring.forest import Forest
-from hterf._scoring.model import Ensemble, Model, SlopeModel, Spread, SumModel
+from hterf._scoring.model import Bags, Ensemble, Model, SlopeModel, Spread, SumModel
 from hterf._scoring.shapes import read_shapes, shapes_of
 from hterf._scoring.trend import Trend
 
@@ -119,16 +119,18 @@ class _Writer:
         if isinstance(model, SlopeModel):
             forest, scale = self.forest(model.forest), float(model.scale)
             return {"kind": "slope", "forest": forest, "scale": scale, "bag_size": model.bag_size}
-        effect = self.ensemble(model.effect)
-        spread = None if model.spread is None else self.spread(model.spread)
+        (term,) = model.terms
+        effect = self.ensemble(term.mean)
+        spread = None if term.spread is None else self.spread(term.spread)
         return {"kind": "sum", "effect": effect, "spread": spread}
 
     def spread(self, spread: Spread) -> dict[str, Any]:
+        assert spread.bags is not None
         self.arrays.append(np.full(EFFECTS, spread.floor, np.float64))
         return {
-            "bags": self.forest(spread.bags),
-            "bag_size": spread.bag_size,
-            "shard_starts": spread.shard_starts,
+            "bags": self.forest(spread.bags.forest),
+            "bag_size": spread.bags.size,
+            "shard_starts": spread.bags.shard_starts,
             "biases": list(map(self.ensemble, spread.biases)),
         }
 
@@ -168,8 +170,11 @@ class _Reader:
         if kind == "sum":
             _, effect, spread = _fields(entry, "kind effect spread")
             ensemble = self.ensemble(effect)
-            return SumModel(
-                ensemble, None if spread is None else self.spread(spread), bound, degrees
+            return SumModel.of(
+                ensemble,
+                None if spread is None else self.spread(spread),
+                bound=bound,
+                degrees_of_freedom=degrees,
             )
         _, number, scale, bag_size = _fields(entry, "kind forest scale bag_size")
         forest = self.forest(number, SLOPE_OUTPUTS)
@@ -191,7 +196,7 @@ class _Reader:
             starts,
         )
         biases = tuple(map(self.ensemble, _list(biases, "biases", MOST_ENTRIES)))
-        return Spread(floor, bags, bag_size, biases, shard_starts=tuple(starts))
+        return Spread(floor, biases=biases, bags=Bags(bags, bag_size, tuple(starts)))
 
     def ensemble(self, entry: Any) -> Ensemble:
         n_curves, n_products, number = _fields(entry, "curves products forest")

@@ -1,13 +1,16 @@
 """Fitted models: from encoded rows to effects and intervals, for estimators and Scorers alike."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache, reduce
 from itertools import pairwise, starmap
+from typing import Any
 
 import numpy as np
 
 from hterf._input.arguments import share
+from hterf._input.values import show
 from hterf._scoring.bags import bag_moments
 from hterf._scoring.forest import Cells, Forest
 from hterf._scoring.trend import Trend
@@ -47,50 +50,105 @@ class Ensemble:
 
 
 @dataclass(frozen=True, eq=False)
-class Spread:
-    """How far an `Ensemble` may be from the truth. Its mean squared error at x is
+class Bags:
+    """A forest in little bags, grown on what an estimate leaves unexplained."""
 
-    floor + variance(x) + residual(x)^2 + the sum of bias(x)^2 over `biases`,
+    forest: Forest
+    size: int
+    shard_starts: tuple[int, ...] = (0,)  # each shard's first tree
 
-    where `residual` is the output of `bags`, and `variance` that output's little-bags variance.
-    Bags that were grown on separate shards of the data are independent, so their variances add.
-    """
-
-    floor: float
-    bags: Forest
-    bag_size: int
-    biases: tuple[Ensemble, ...]
-    shard_starts: tuple[int, ...] = (0,)  # each shard's first tree in `bags`
-
-    def standard_error(self, cells: Cells, n_jobs: int | None) -> np.ndarray:
-        shards = starmap(range, pairwise([*self.shard_starts, self.bags.n_trees]))
-        residual, variance = np.sum(
-            [bag_moments(self.bags, trees, self.bag_size, cells, n_jobs) for trees in shards],
-            axis=0,
-        )
-        squared_bias = sum(bias.predict(cells, n_jobs) ** 2 for bias in self.biases)
-        return np.sqrt(self.floor + variance + residual**2 + squared_bias)
+    def moments(self, cells: Cells, n_jobs: int | None) -> np.ndarray:
+        """(2, rows) its output and that output's variance. Shards are independent, so both add."""
+        shards = starmap(range, pairwise([*self.shard_starts, self.forest.n_trees]))
+        return np.sum([bag_moments(self.forest, t, self.size, cells, n_jobs) for t in shards], 0)
 
 
 @dataclass(frozen=True, eq=False)
-class SumModel:
-    """The model of CausalForest, HTERF and RegressionForest."""
+class Spread:
+    """How far an `Ensemble` may be from the truth. Its mean squared error at x is
 
-    effect: Ensemble
+    floor + max(variance(x), 0) + the sum of bias(x)^2 over `biases`,
+
+    plus, in a file of format 1, the variance and the squared output of `bags`.
+    """
+
+    floor: float
+    variance: Ensemble = field(default_factory=Ensemble)
+    biases: tuple[Ensemble, ...] = ()
+    bags: Bags | None = None
+
+    def squared_error(self, cells: Cells, n_jobs: int | None) -> np.ndarray:
+        total = self.floor + np.maximum(self.variance.predict(cells, n_jobs), 0)
+        if self.bags is not None:
+            residual, variance = self.bags.moments(cells, n_jobs)
+            total = total + variance + residual**2
+        return total + sum(bias.predict(cells, n_jobs) ** 2 for bias in self.biases)
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A fitted function of x, and its error."""
+
+    mean: Ensemble
     spread: Spread | None = None
-    bound: float = math.inf  # 1 for a 0/1 outcome: results are clipped to [-bound, bound]
-    degrees_of_freedom: float = math.inf
 
-    def estimate(self, cells: Cells, n_jobs: int | None) -> np.ndarray:
-        return self.effect.predict(cells, n_jobs)
-
-    def standard_error(self, cells: Cells, n_jobs: int | None) -> np.ndarray:
+    def squared_error(self, cells: Cells, n_jobs: int | None) -> np.ndarray:
         if self.spread is None:
             raise ValueError(
                 "This model has no intervals. A CausalForest or a GRF keeps them when it is saved; "
                 "HTERF's need the training rows, so only the fitted estimator has them."
             )
-        return self.spread.standard_error(cells, n_jobs)
+        return self.spread.squared_error(cells, n_jobs)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """The mean outcome at level l is baseline(x) + offsets[l] . terms(x), within [low, high].
+
+    The levels are the arms, control first, or else the `doses`, between which it is linear.
+    """
+
+    baseline: Term
+    offsets: np.ndarray  # (levels, terms)
+    low: float
+    high: float
+    doses: np.ndarray | None = None  # (levels,) increasing
+    softness: float = 0.0  # the distance from a bound at which outcomes bend away from it; 0 clips
+
+
+@dataclass(frozen=True, eq=False)
+class SumModel:
+    """Effects that are linear in a few terms, whose errors are independent.
+
+    Two arms have one term. More arms have a shared term, and one for each arm's departure from
+    it. A dose has a slope, and terms for the bend.
+    """
+
+    terms: tuple[Term, ...]
+    loadings: np.ndarray  # (terms, effects)
+    outcomes: Outcomes | None = None
+    bound: float = math.inf  # 1 for a 0/1 outcome: effects are clipped to [-bound, bound]
+    degrees_of_freedom: float = math.inf
+
+    @classmethod
+    def of(cls, ensemble: Ensemble, spread: Spread | None = None, **limits: Any) -> SumModel:
+        return cls((Term(ensemble, spread),), np.ones((1, 1)), **limits)
+
+    def estimate(self, cells: Cells, n_jobs: int | None) -> np.ndarray:
+        return self.effects_of(lambda term: term.mean.predict(cells, n_jobs))
+
+    def standard_error(self, cells: Cells, n_jobs: int | None) -> np.ndarray:
+        return np.sqrt(self.effects_of(lambda term: term.squared_error(cells, n_jobs), power=2))
+
+    def effects_of(self, values: Callable[[Term], np.ndarray], power: int = 1) -> np.ndarray:
+        """The sum of values(term) loading^power, with a last axis if there are several effects."""
+        total = self.combine(values, self.loadings**power)
+        return total[..., 0] if total.shape[-1] == 1 else total
+
+    def combine(self, values: Callable[[Term], np.ndarray], weights: np.ndarray) -> np.ndarray:
+        """values @ weights, summed in order: BLAS would round a row by the size of its batch."""
+        used = [k for k, row in enumerate(weights.tolist()) if any(row)] or [0]
+        return reduce(np.add, (values(self.terms[k])[..., None] * weights[k] for k in used))
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,6 +201,59 @@ def predict(model: Model, cells: Cells, n_jobs: int | None) -> np.ndarray:
     return clipped(model.estimate(cells, n_jobs), model.bound)
 
 
+def predict_outcomes(model: Model, cells: Cells, doses: Any, n_jobs: int | None) -> np.ndarray:
+    """(rows, arms), whose differences from the control are `predict`; or (rows, doses)."""
+    if isinstance(model, SlopeModel) or model.outcomes is None:
+        raise ValueError(
+            "This model holds effects alone, and no outcomes. HTERF and GRF fit none, and a file "
+            "of format 1 stored none. Fit a CausalForest and save it with this release."
+        )
+    outcomes = model.outcomes
+    values = cache(lambda term: term.mean.predict(cells, n_jobs))
+    baseline = values(outcomes.baseline)[:, None]
+    if outcomes.doses is not None:
+        at_doses = baseline + model.combine(values, offsets_at(outcomes, doses).T)
+        return kept_within(at_doses, outcomes.low, outcomes.high, outcomes.softness)
+    if doses is not None:
+        raise ValueError("This model's treatment is not a dose. Call predict_outcomes(X) alone.")
+    control = baseline + model.combine(values, outcomes.offsets[:1].T)
+    effects = np.pad(clipped(model.combine(values, model.loadings), model.bound), ((0, 0), (1, 0)))
+    # All arms move together, unless they lie further apart than the range is wide.
+    least, most = effects.min(axis=1, keepdims=True), effects.max(axis=1, keepdims=True)
+    low, high = outcomes.low - least, outcomes.high - most
+    middle = (low + high) / 2
+    control = kept_within(
+        control, np.minimum(low, middle), np.maximum(high, middle), outcomes.softness
+    )
+    return np.clip(control + effects, outcomes.low, outcomes.high)
+
+
+def offsets_at(outcomes: Outcomes, doses: Any) -> np.ndarray:
+    """(doses, terms) the rows of `offsets`, interpolated."""
+    knots = outcomes.doses
+    assert knots is not None
+    span = f"from {knots[0]:g} to {knots[-1]:g}"
+    try:
+        wanted = np.atleast_1d(np.asarray(doses, np.float64))
+    except TypeError, ValueError:
+        wanted = np.empty(0)
+    if doses is None or wanted.ndim != 1 or not len(wanted):
+        raise ValueError(f"doses must be a list of numbers {span}, not {show(doses)}.")
+    if len(outside := wanted[~((knots[0] <= wanted) & (wanted <= knots[-1]))]):
+        raise ValueError(
+            f"The model was fitted on doses {span}, so it says nothing of {outside[0]:g}. "
+            "Ask for doses in that range."
+        )
+    return np.column_stack([np.interp(wanted, knots, column) for column in outcomes.offsets.T])
+
+
+def kept_within(x: np.ndarray, low: Any, high: Any, softness: float) -> np.ndarray:
+    """A clip whose corners are rounded into hyperbolas, so that it never reaches a bound."""
+    if not softness:
+        return np.clip(x, low, high)
+    return (low + high + np.hypot(x - low, softness) - np.hypot(x - high, softness)) / 2
+
+
 def predict_interval(model: Model, cells: Cells, level: float, n_jobs: int | None) -> np.ndarray:
     check_level(level)
     error = model.standard_error(cells, n_jobs)
@@ -153,7 +264,7 @@ def interval_around(
     estimate: np.ndarray, standard_error: np.ndarray, level: float, model: Model
 ) -> np.ndarray:
     margin = _t_quantile((1 + level) / 2, model.degrees_of_freedom) * standard_error
-    return clipped(np.column_stack([estimate - margin, estimate + margin]), model.bound)
+    return clipped(np.stack([estimate - margin, estimate + margin], axis=-1), model.bound)
 
 
 def clipped(effect: np.ndarray, bound: float) -> np.ndarray:

@@ -159,7 +159,7 @@ def test_a_handful_of_effective_rows_gets_no_trend(n_rows, weight_spread):
     X, w = rng.normal(size=(n_rows, 4)), np.arange(n_rows) % 2
     y, weight = 5 * w * X[:, 0] + X[:, 1], rng.lognormal(0, weight_spread, n_rows)
     forest = CausalForest(20, random_state=0).fit(X, y, w, sample_weight=weight)
-    assert len(forest._model.effect.trend.columns) == 0
+    assert len(forest._model.terms[0].mean.trend.columns) == 0
     assert np.abs(forest.predict(X)).max() < 2 * np.ptp(y)
 
 

@@ -19,7 +19,7 @@ from hterf._input.schema import MAX_LEVELS, Schema
 from hterf._scoring.container import Arrays, seal
 from hterf._scoring.file_format import Contents, from_bytes, to_bytes
 from hterf._scoring.forest import Cells
-from hterf._scoring.model import Ensemble, Spread, SumModel
+from hterf._scoring.model import Bags, Ensemble, Spread, SumModel
 from hterf._scoring.shapes import read_shapes
 
 FILE = originals()[0]
@@ -51,8 +51,8 @@ def with_header(content, **changes):
 def test_any_trees_come_back_the_same(n_levels):
     rng, n_levels = np.random.default_rng(0), np.int32(n_levels)
     forest = random_forest(rng, n_levels, n_trees=40, n_splits=20)
-    contents = Contents(SumModel(Ensemble(forest=forest)), schema_of(n_levels), ())
-    loaded = from_bytes(to_bytes(contents)).model.effect.forest
+    contents = Contents(SumModel.of(Ensemble(forest=forest)), schema_of(n_levels), ())
+    loaded = from_bytes(to_bytes(contents)).model.terms[0].mean.forest
     cells = Cells.of(random_rows(rng, n_levels, 30), n_levels)
     np.testing.assert_array_equal(loaded.predict(cells, 1), forest.predict(cells, 1))
 
@@ -63,7 +63,11 @@ def test_curves_and_their_products_come_back_the_same():
         random_ensemble(rng, n_levels),
         Cells.of(random_rows(rng, n_levels, 50), n_levels),
     )
-    loaded = from_bytes(to_bytes(Contents(SumModel(effect), schema_of(n_levels), ()))).model.effect
+    loaded = (
+        from_bytes(to_bytes(Contents(SumModel.of(effect), schema_of(n_levels), ())))
+        .model.terms[0]
+        .mean
+    )
     np.testing.assert_array_equal(loaded.predict(cells, 1), effect.predict(cells, 1))
 
 
@@ -88,7 +92,15 @@ def test_shared_trees_are_stored_once():
     effect = random_ensemble(rng, [0, 0], n_trees=100, n_splits=100)
     bags, n_leaves = random_forest(rng, [0, 0], 4, 0), np.sum(effect.forest.jump == 0)
     alone, twice = (
-        len(to_bytes(Contents(SumModel(effect, Spread(0, bags, 2, biases)), schema, (0, 1))))
+        len(
+            to_bytes(
+                Contents(
+                    SumModel.of(effect, Spread(0, biases=biases, bags=Bags(bags, 2))),
+                    schema,
+                    (0, 1),
+                )
+            )
+        )
         for biases in ((), (effect.scaled(2),))
     )
     assert alone < 18 * n_leaves + 1000
@@ -175,7 +187,7 @@ def test_a_failed_save_leaves_the_old_file_whole(load, tmp_path, monkeypatch, st
 
 
 def test_a_model_that_could_not_be_loaded_is_not_saved(tmp_path):
-    scorer = hterf.Scorer(Contents(SumModel(Ensemble(np.inf)), schema_of([0]), ()))
+    scorer = hterf.Scorer(Contents(SumModel.of(Ensemble(np.inf)), schema_of([0]), ()))
     with pytest.raises(ValueError, match="Cannot save"):
         scorer.save(tmp_path / "model.hterf")
     assert not list(tmp_path.iterdir())
@@ -200,7 +212,7 @@ def test_saving_keeps_permissions_and_links(load, tmp_path):
 
 
 def file_of(*columns):
-    return to_bytes(Contents(SumModel(Ensemble()), Schema(columns, named=True), ()))
+    return to_bytes(Contents(SumModel.of(Ensemble()), Schema(columns, named=True), ()))
 
 
 def test_columns_of_every_kind_come_back_the_same():

@@ -167,7 +167,7 @@ def test_agrees_with_the_shap_package_and_feeds_its_plots(forest):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(500, 12)).astype(np.float32)
     fitted = hterf.RegressionForest(1, random_state=0).fit(X, X.prod(axis=1) + X[:, 0])
-    tree = fitted._model.effect.forest
+    tree = fitted._model.terms[0].mean.forest
     left = np.where(tree.jump, np.arange(len(tree.jump)) + tree.jump, -1)
     described = {
         "children_left": left,
