@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -55,6 +55,10 @@ def label_order(label: Label) -> tuple[bool, Label]:
     return isinstance(label, str), label
 
 
+def label_type(label: Label) -> str:
+    return "text" if isinstance(label, str) else "number"
+
+
 def _loose(label: Label) -> Hashable:
     """What is left of a label once the ways in which programs respell it are taken away."""
     if isinstance(label, float) and abs(label) < LARGEST_EXACT_INTEGER:
@@ -80,15 +84,22 @@ class Column:
         A category's labels, in `label_order`. There are none if training saw no value at all.
     zoned
         Whether a datetime carries a time zone.
+    spellings
+        Other text that stood for a level in training. ONNX compares text exactly, so needs it.
+    omitted
+        The types, "number" and "text", of training labels that were too rare to stay levels.
     """
 
     name: str
     kind: Kind
     levels: tuple[Label, ...] = ()
     zoned: bool = False
+    spellings: tuple[str, ...] = field(default=(), compare=False)
+    omitted: tuple[str, ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Column, (self.name, self.kind, self.levels, self.zoned)  # without the caches
+        fields = self.name, self.kind, self.levels, self.zoned, self.spellings, self.omitted
+        return Column, fields  # without the caches
 
     def encode(self, values: Values) -> np.ndarray:
         """(n,) numbers of any real dtype, which may be a view of the user's memory."""
@@ -143,7 +154,8 @@ class Column:
         # Levels are sorted with text last. A label of the other type can never match, and
         # to score it as unseen would hide that 75001 has become "75001".
         is_text = isinstance(label, str)
-        if is_text != isinstance(self.levels[-1 if is_text else 0], str):
+        foreign = is_text != isinstance(self.levels[-1 if is_text else 0], str)
+        if foreign and label_type(label) not in self.omitted:
             self._refuse(show(value))
         return self._loose_positions.get(_loose(label), math.nan)
 

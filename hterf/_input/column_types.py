@@ -89,7 +89,8 @@ def infer_column(name: str, values: Values) -> Column:
             f"Column {name!r} has {len(distinct):,} levels, such as {show(labels[0])}; the limit "
             f"is {MAX_LEVELS:,}. Merge its rare levels or drop it."
         )
-    return Column(name, "category", tuple(sorted(distinct, key=label_order)))
+    spellings = tuple(sorted({str(label) for label in labels if isinstance(label, str)} - distinct))
+    return Column(name, "category", tuple(sorted(distinct, key=label_order)), spellings=spellings)
 
 
 def _infer_from_objects(name: str, objects: list[Any]) -> Column:

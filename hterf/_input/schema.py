@@ -1,9 +1,10 @@
 """The columns that a model was trained on, and the encoding of new rows to match them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -22,13 +23,25 @@ _TILE_ROWS, _TILE_COLUMNS = 2000, 64
 
 @dataclass(frozen=True)
 class Schema:
-    """The features of a model, in order. Those of an array are x0, x1, ... and not `named`."""
+    """The features of a model, in order. Those of an array are x0, x1, ... and not `named`.
+
+    A model may need only some of the training columns. `needed` then has a flag for each of those,
+    so that an array with all of them can still be scored.
+    """
 
     columns: tuple[Column, ...]
     named: bool
+    needed: tuple[bool, ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Schema, (self.columns, self.named)  # without the caches
+        return Schema, (self.columns, self.named, self.needed)  # without the caches
+
+    def select(self, positions: Collection[int]) -> Schema:
+        """The schema of some of the columns, in their order here."""
+        needed = tuple(position in positions for position in range(len(self.columns)))
+        if all(needed):
+            return self
+        return Schema(tuple(compress(self.columns, needed)), self.named, needed)
 
     @cached_property
     def names(self) -> list[str]:
@@ -97,10 +110,12 @@ class Schema:
         if names is not None:
             # A frame may still say which of an array's columns it holds.
             for prefix in ("x", ""):
-                numbered = [f"{prefix}{position}" for position in range(width)]
-                if sorted(names) == sorted(numbered):
+                numbered = [prefix + name.removeprefix("x") for name in self.names]
+                if set(names) >= set(numbered) and len(names) in (width, len(self.needed)):
                     position_of = {name: position for position, name in enumerate(names)}
                     return np.array([position_of[name] for name in numbered])
+        if self.needed and table.n_columns == len(self.needed):
+            return np.flatnonzero(self.needed)
         if table.n_columns != width:
             expected = f": {show_all(self.names)}" if self.named else ""
             raise ValueError(
