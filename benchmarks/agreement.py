@@ -12,12 +12,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from causaldata import cps_mixtape, nsw_mixtape
+from known_nuisances import two_arm_scores
 from peers import r_session
 from report import print_header, print_row
 from scipy.special import expit
 
 import hterf
-from hterf._inference.averages import TARGETS, average_effect, gather_evidence, linear_projection
+from hterf._inference.averages import TARGETS, average_effect, linear_projection
 
 
 def beside_grf(name, weighted, clustered, n=4000):
@@ -32,7 +33,7 @@ def beside_grf(name, weighted, clustered, n=4000):
     options = ", sample.weights = weight" * weighted + ", clusters = id" * clustered
     r.run(f"f <- causal_forest(X, y, w, num.trees = 200, num.threads = 1, seed = 1{options})")
     nuisances = map(r.get, ("f$W.hat", "f$Y.hat", "f$predictions"))
-    evidence = gather_evidence(y, treated, weight, cluster if clustered else None, *nuisances)
+    evidence = two_arm_scores(y, treated, weight, cluster if clustered else None, *nuisances)
 
     def compare(quantity, ours, code):
         estimate, error = r.get(code)
@@ -44,7 +45,7 @@ def beside_grf(name, weighted, clustered, n=4000):
         compare(f"average, {target}", average_effect(evidence, target), code)
 
     # From here on the doubly robust scores are the same too.
-    r.put("scores", evidence.scores)
+    r.put("scores", evidence.values)
     r.put("gamma", evidence.residual_weight)
     code = "average_treatment_effect(f, debiasing.weights = gamma)"
     compare("average, same scores", average_effect(evidence), code)

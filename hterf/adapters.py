@@ -69,9 +69,9 @@ class EconMLAdapter:
         hides_columns, given_x = X is None or sample is not samples[0], None
         offset = fitted.average_effect().estimate if hides_columns else 0.0
         if hides_columns and X is not None:
-            effects, no_arms = fitted._predict_encoded(sample.X), np.zeros_like(sample.treated)
+            effects, no_arms = fitted._predict_encoded(sample.X), np.zeros_like(sample.arm)
             given_x = RegressionForest(random_state=fitted.random_state, n_jobs=fitted.n_jobs)
-            given_x._fit_sample(replace(samples[0], y=effects, treated=no_arms))
+            given_x._fit_sample(replace(samples[0], y=effects, arm=no_arms))
             offset -= np.average(given_x._predict_encoded(samples[0].X), weights=sample.weight)
         # Only now, so that a failed fit leaves the last one whole.
         self.estimator_, self._hides_columns = fitted, hides_columns

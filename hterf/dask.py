@@ -266,7 +266,7 @@ def _fit_shard(
     averages: dict[str, Average | str] = {}
     for target in TARGETS:
         try:
-            averages[target] = Average.of(forest._evidence(), target)
+            averages[target] = Average.of(forest._scores(), target)
         except ValueError as refusal:
             averages[target] = str(refusal)
     name = shard.roles.named.get("sample_weight")

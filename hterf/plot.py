@@ -65,7 +65,7 @@ def effect_by(
     """
     _check_fitted(estimator, CausalEstimator, "causal estimator")
     count(n_bins, "n_bins")
-    evidence, sample = estimator._evidence(), estimator._sample
+    evidence, sample = estimator._scores(), estimator._sample
     position = find_column(sample.schema, column, "column")
     described, values = sample.schema.columns[position], sample.X[:, position]
     matched = np.flatnonzero(evidence.matched)
@@ -129,11 +129,13 @@ def importance(estimator: Any, *, n_columns: int = 15, ax: Axes | None = None) -
 def overlap(estimator: Any, *, ax: Axes | None = None) -> Axes:
     """Draw each arm's propensities, and shade those at which the other arm is lacking."""
     _check_fitted(estimator, CausalEstimator, "causal estimator")
-    evidence = estimator._evidence()
-    propensity = evidence.propensity
+    evidence = estimator._scores()
+    propensity = evidence.chances[:, 1]
     ax = _axes(ax, "propensity (probability of treatment)", "share of the arm")
     edges = np.linspace(0, min(1, 2 * propensity.max()), 42).tolist()
-    arms = zip(("control", "treated"), estimator.treatments_, (~evidence.treated, evidence.treated))
+    arms = zip(
+        ("control", "treated"), estimator.treatments_, (evidence.side < 0, evidence.side > 0)
+    )
     for role, label, arm in arms:
         shares = evidence.weight[arm] / evidence.weight[arm].sum()
         ax.hist(propensity[arm], edges, weights=shares, alpha=0.6, label=f"{role} ({label})")

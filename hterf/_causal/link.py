@@ -9,10 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
-from hterf._causal.centering import LEAST_GAIN, Centering
-from hterf._forest.grow import Grower
+from hterf._forest.grow import Grower, Plan
+from hterf._forest.targets import Scale
 from hterf._learner.boosting import boost
-from hterf._learner.plans import baseline_plan
+from hterf._learner.effect import BLEND_DOUBT, Effect, Pilot, fit_effect
+from hterf._learner.learner import Learner
+from hterf._learner.mean import LEAST_GAIN, Mean
+from hterf._learner.plans import baseline_plan, halved
 from hterf._learner.problem import Fit, Problem
 from hterf._learner.trend import TrendFitter
 
@@ -42,15 +45,38 @@ class Link:
         return ratio + replace(copy, held_out=excess)
 
 
-def find_link(centering: Centering, y: np.ndarray) -> Link | None:
+def fit_bounded_effect(
+    learner: Learner, problem: Problem, mean: Mean, pilot: Pilot, plan: Plan, scale: Scale
+) -> Effect:
+    """Fit the effect as a difference. Where y is bounded, blend it with a fit as a ratio."""
+    grower, trends = learner.grower, learner.trends
+    effect = fit_effect(learner, problem, mean, pilot, plan)
+    link = find_link(problem, mean.fit, scale, learner.sample.y)
+    if link is None:
+        return effect
+    divided = link.divide(problem)
+    if effect.fit.parts:
+        ratio = fit_effect(learner, divided, mean, pilot, halved(plan))
+        multiplied = link.multiply(grower, trends, ratio.fit)
+        step = problem.less(effect.fit).step(multiplied - effect.fit)
+        share = min(max(step.slope_given_prior(link.chance, BLEND_DOUBT), 0), 1)
+        gap = effect.gap.toward(ratio.gap, share)
+        return replace(effect, fit=effect.fit.toward(multiplied, share), gap=gap)
+    if link.evident:  # no column modifies the effect, but the ratio may be what is constant
+        multiplied = link.multiply(grower, trends, divided.best_constant())
+        return replace(effect, fit=effect.fit.toward(multiplied, link.chance))
+    return effect
+
+
+def find_link(problem: Problem, baseline: Fit, scale: Scale, y: np.ndarray) -> Link | None:
     """None if y has no bound, the baseline is flat, or the data refute a constant ratio."""
     pile = min(PILE, np.mean((y != y.min()) & (y != y.max())))  # of two values, both are bounds
     floor, ceiling = (int(np.mean(y == end) >= pile) for end in (y.min(), y.max()))
-    if not (floor or ceiling) or not centering.baseline.parts:
+    if not (floor or ceiling) or not baseline.parts:
         return None
-    constant = centering.problem.best_constant()
-    problem = centering.problem.less(constant)
-    mean = centering.scale.center + centering.scale.unit * centering.baseline.held_out
+    constant = problem.best_constant()
+    problem = problem.less(constant)
+    mean = scale.center + scale.unit * baseline.held_out
     place = ((mean - y.min()) / np.ptp(y)).clip(0, 1)
     room = place**floor * (1 - place) ** ceiling
     room = np.maximum(room / (np.average(room, weights=problem.hessian) or 1), LEAST_ROOM)

@@ -55,7 +55,7 @@ def local_centering(grower: Grower, y: np.ndarray, plan: Plan) -> tuple[np.ndarr
         return outcome - grower.out_of_bag(grown)[:, 0]
 
     if sample.propensity is not None:
-        return residual(y), sample.treated - sample.propensity
+        return residual(y), sample.treated - sample.propensity[:, 1]
     check_overlap(grower)
     share = np.average(sample.treated, weights=sample.weight)
     return residual(y), residual(sample.treated - share)

@@ -6,20 +6,25 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from hterf._causal.centering import Nuisance
-from hterf._causal.held_out import draw_seed, fit_nuisance
-from hterf._causal.sketch import sketch_r_loss
+from hterf._causal.arms import Arms
+from hterf._causal.centering import Centering, center
+from hterf._causal.study import Study
 from hterf._estimators.inference import Inference
 from hterf._forest.grow import Grower, open_grower
 from hterf._input.sample import Sample, causal_sample
+from hterf._learner.learner import Learner
 from hterf._scoring.threads import thread_count
 
 Result = TypeVar("Result")
 
 SCORING_SEED = 0  # the same for every candidate, so that their losses can be compared
+
+
+def draw_seed(random_state: Any) -> int:
+    return int(check_random_state(random_state).randint(2**31 - 1))
 
 
 class Estimator(BaseEstimator):
@@ -171,8 +176,11 @@ class CausalEstimator(Inference, Estimator):
             treatments=self.treatments_,
         )
         with open_grower(sample, SCORING_SEED, self.n_jobs) as grower:
-            common = sketch_r_loss(grower)
-        residual = common.outcome - common.factor * self._predict_encoded(sample.X)
+            learner = Learner(grower)
+            common = center(learner, Arms.fit(learner))
+        effects = self._predict_encoded(sample.X).reshape(len(sample.y), -1)
+        factors = common.treatment.factors[:, -effects.shape[1] :]
+        residual = common.scale.unit * common.outcome - np.vecdot(factors, effects)
         return -float(np.average(residual**2, weights=sample.weight))
 
     def _fit_sample(self, sample: Sample) -> Self:
@@ -180,5 +188,15 @@ class CausalEstimator(Inference, Estimator):
         self.treatments_ = sample.treatments
         return self
 
-    def _nuisance(self) -> Nuisance:
-        return fit_nuisance(self._sample, self._seed, self.n_jobs)
+    def _center(self, learner: Learner) -> Centering:
+        """The treatment's and the outcome's models. A kind of study overrides this."""
+        return center(learner, Arms.fit(learner))
+
+    def _pilot_study(self, sample: Sample, seed: int) -> Study:
+        """Any rows' centering, with rough effects. The estimator need not be fitted."""
+        with open_grower(sample, seed, self.n_jobs) as grower:
+            centering = self._center(Learner(grower))
+        return centering.study(centering.pilot_effects)
+
+    def _study(self) -> Study:
+        return self._once("study", lambda: self._pilot_study(self._sample, self._seed))

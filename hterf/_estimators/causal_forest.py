@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from hterf._causal.centering import Nuisance, center
+from hterf._causal.arms import Arms
+from hterf._causal.backfit import fit_terms
+from hterf._causal.centering import Centering, center
+from hterf._causal.study import Study
 from hterf._estimators.base import CausalEstimator
 from hterf._estimators.forest import IntervalForest, limits_of_inference
 from hterf._estimators.parameters import plan_of
 from hterf._forest.grow import Grower
-from hterf._learner.effect import fit_effect
+from hterf._learner.learner import Learner
 from hterf._learner.plans import BALANCE, leaf_size, subsample
-from hterf._learner.spread import fit_spread
-from hterf._learner.trend import TrendFitter
 from hterf._scoring import model
 
 
@@ -57,7 +58,7 @@ class CausalForest(CausalEstimator, IntervalForest):
         The labels of the control and of the treatment.
     """
 
-    _held_out: Nuisance
+    _held_out: Study
     _always_in_bag: np.ndarray
 
     def __init__(
@@ -103,32 +104,31 @@ class CausalForest(CausalEstimator, IntervalForest):
         sample, (n_rows, n_columns) = grower.sample, grower.sample.X.shape
         share, leaf = subsample(n_rows, 0.7), leaf_size(n_rows, 3)
         plan = plan_of(self, n_columns, min_share=BALANCE, max_samples=share, min_samples_leaf=leaf)
-        trends = TrendFitter(grower)
-        centering = center(grower, trends, self.outcome_model, self.propensity_model)
-        effect = fit_effect(grower, trends, centering, plan)
-        spread = fit_spread(grower, centering, effect)
+        learner = Learner(grower)
+        centering = self._center(learner)
+        effects, terms = fit_terms(learner, centering, plan)
 
-        scale, heterogeneous = centering.scale, bool(effect.fit.parts)
-        ensemble = (effect.fit * scale.unit).model()
-        treated = np.average(sample.treated, weights=sample.weight)
-        outcomes = model.Outcomes(
-            model.Term((centering.baseline * scale.unit + scale.center).model()),
-            np.array([[-treated], [1 - treated]]),
-            float(sample.y.min()),
-            float(sample.y.max()),
-        )
+        treatment, (mean, unit) = centering.treatment, centering.scale
+        baseline = model.Term((centering.baseline.fit * unit + mean).model())
+        offsets, doses = treatment.levels()
+        low, high = float(sample.y.min()), float(sample.y.max())
+        outcomes = model.Outcomes(baseline, offsets, low, high, doses)
+        heterogeneous, first = any(effect.fit.parts for effect in effects), effects[0].grown
         return {
             "heterogeneous_": heterogeneous,
-            "_model": model.SumModel.of(
-                ensemble, spread, outcomes=outcomes, **limits_of_inference(sample)
+            "_model": model.SumModel(
+                tuple(terms), treatment.loadings, outcomes, **limits_of_inference(sample)
             ),
-            "_held_out": centering.nuisance(sample, effect.fit),
-            "_always_in_bag": effect.grown.n_out_of_bag(n_rows) == 0,
-            "_split_counts": effect.grown.split_counts(n_columns) * heterogeneous,
+            "_held_out": centering.study(np.column_stack([each.fit.held_out for each in effects])),
+            "_always_in_bag": first.n_out_of_bag(n_rows) == 0,
+            "_split_counts": first.split_counts(n_columns) * heterogeneous,
         }
 
-    def _nuisance(self) -> Nuisance:
+    def _center(self, learner: Learner) -> Centering:
+        return center(learner, Arms.fit(learner, self.propensity_model), self.outcome_model)
+
+    def _study(self) -> Study:
         return self._held_out
 
     def _out_of_bag(self) -> np.ndarray:
-        return np.where(self._always_in_bag, np.nan, self._held_out.effect)
+        return np.where(self._always_in_bag, np.nan, self._held_out.effects[:, 0])

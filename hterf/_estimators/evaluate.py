@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 
-from hterf._causal.held_out import draw_seed, fit_nuisance, sample_evidence
-from hterf._estimators.base import CausalEstimator
+from hterf._causal.scores import Scores
+from hterf._estimators.base import CausalEstimator, draw_seed
+from hterf._estimators.causal_forest import CausalForest
 from hterf._estimators.regression import RegressionForest
 from hterf._forest.sampling import assign_folds
 from hterf._forest.targets import check_span
 from hterf._inference import ranking
-from hterf._inference.averages import Evidence, average_effect
+from hterf._inference.averages import average_effect
 from hterf._inference.estimates import Codes, Estimate, Floats, estimating
 from hterf._inference.tables import Estimates, Report, Table, left_out
 from hterf._input import arguments
@@ -57,7 +58,7 @@ class Evaluation(Report):
 
     def __init__(
         self,
-        evidence: Evidence,
+        evidence: Scores,
         scores: Floats,
         fold: Codes,
         level: float,
@@ -199,8 +200,7 @@ def evaluate(
     )
     _check_groups_are_repeated(estimator, sample)
     seed = draw_seed(estimator.random_state)
-    models = (getattr(estimator, name, None) for name in ("outcome_model", "propensity_model"))
-    evidence = sample_evidence(sample, fit_nuisance(sample, seed, estimator.n_jobs, *models))
+    evidence = estimator._pilot_study(sample, seed).scores()
     fold = assign_folds(sample, N_FOLDS, seed)
     scores, tested = np.empty((2, len(fold)))
     for label in range(N_TRAINING_FOLDS, N_FOLDS):
@@ -236,14 +236,14 @@ def _refit(estimator: CausalEstimator, sample: Sample, rows: Codes) -> CausalEst
 
 
 def _fit_probe(
-    sample: Sample, evidence: Evidence, rows: Codes, seed: int, n_jobs: int | None
+    sample: Sample, evidence: Scores, rows: Codes, seed: int, n_jobs: int | None
 ) -> RegressionForest:
     """A coarse guess at where the effect is high, to test with where the model offers none.
 
     A model that predicts a constant until it is sure would waste the test's power. The mean of
     (w - e) (y - m - (w - e) c) at x is e (1 - e) (tau - c), so shallow trees are fitted to that.
     """
-    target = evidence.surprise[rows] * ranking.less_constant_effect(evidence, rows)
+    target = evidence.factor[rows] * ranking.less_constant_effect(evidence, rows)
     forest = RegressionForest(
         100, max_depth=2, min_samples_leaf=len(rows) // 10, n_jobs=n_jobs, random_state=seed
     )
@@ -291,5 +291,5 @@ def evaluate_scores(
     )
     values = sample.rows.numbers(scores, "scores")
     check_span(values, "scores")
-    evidence = sample_evidence(sample, fit_nuisance(sample, draw_seed(random_state), n_jobs))
+    evidence = CausalForest(n_jobs=n_jobs)._pilot_study(sample, draw_seed(random_state)).scores()
     return Evaluation(evidence, values, np.zeros(len(values), np.intp), level)

@@ -6,11 +6,10 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hterf._causal.centering import Nuisance
-from hterf._causal.held_out import sample_evidence
+from hterf._causal.scores import Scores
+from hterf._causal.study import Study
 from hterf._estimators.summary import Summary
 from hterf._inference import averages
-from hterf._inference.averages import Evidence
 from hterf._inference.covariates import levels_of, regression_terms
 from hterf._inference.estimates import Codes, Estimate, estimating
 from hterf._inference.segments import Segments
@@ -19,14 +18,14 @@ from hterf._input.sample import Sample
 
 
 class Inference:
-    """Averages, projections, segments and a summary, from `_sample` and `_nuisance()`."""
+    """Averages, projections, segments and a summary, from `_sample` and `_study()`."""
 
     n_jobs: int | None
     _sample: Sample
     _seed: int
     _once: Callable[..., Any]
 
-    def _nuisance(self) -> Nuisance:
+    def _study(self) -> Study:
         raise NotImplementedError
 
     @overload
@@ -66,7 +65,7 @@ class Inference:
         -------
         Estimate, or with `by` a mapping from each level (None for missing) to its Estimate.
         """
-        evidence, rows = self._evidence(), self._rows(subset)
+        evidence, rows = self._scores(), self._rows(subset)
 
         def average(members: Codes, what: str, advice: str = "") -> Estimate:
             with estimating(what, advice):
@@ -107,7 +106,7 @@ class Inference:
         -------
         A mapping from each term, "(intercept)" first, to its Estimate.
         """
-        evidence, rows = self._evidence(), self._rows(subset)
+        evidence, rows = self._scores(), self._rows(subset)
         names, design = regression_terms(self._sample, columns, rows)
         with estimating("the linear projection"):
             estimates = averages.linear_projection(evidence.take(rows), design, target, level)
@@ -130,7 +129,7 @@ class Inference:
         level : float, default=0.95
             The confidence level.
         """
-        evidence = self._evidence()
+        evidence = self._scores()
         return Segments(
             self._sample, evidence, max_depth, min_share, level, self._seed, self.n_jobs
         )
@@ -139,8 +138,8 @@ class Inference:
         """Report the arms, overlap, average effects and drivers, as text or notebook HTML."""
         return Summary(self)
 
-    def _evidence(self) -> Evidence:
-        return self._once("evidence", lambda: sample_evidence(self._sample, self._nuisance()))
+    def _scores(self, arm: int = 1, versus: int = 0) -> Scores:
+        return self._once(f"scores {arm} {versus}", lambda: self._study().scores(arm, versus))
 
     def _rows(self, subset: ArrayLike | None) -> Codes:
         if subset is None:

@@ -11,13 +11,13 @@ from hterf._estimators.regression import RegressionForest
 from hterf._forest.grow import Grower
 from hterf._input.column import Column
 from hterf._input.sample import Sample
-from hterf._learner.external import Learner, fit_learner
+from hterf._learner.external import Predictor, fit_learner
 
 
 class Metalearner(CausalEstimator):
     """The difference between the predicted outcomes under the two arms."""
 
-    _learners: list[Learner]
+    _learners: list[Predictor]
     _binary: bool
 
     def __init__(
@@ -37,7 +37,7 @@ class Metalearner(CausalEstimator):
         """Each row's mean outcome under control and under treatment, as (n_samples, 2)."""
         return self._bounded_outcomes(self._encode(X))
 
-    def _learn(self, sample: Sample, seed: int) -> Learner:
+    def _learn(self, sample: Sample, seed: int) -> Predictor:
         model = RegressionForest(n_jobs=self.n_jobs) if self.estimator is None else self.estimator
         return fit_learner(model, "estimator", sample, seed)
 
@@ -46,7 +46,7 @@ class Metalearner(CausalEstimator):
         binary = grower.sample.binary_outcome
         return {"_learners": self._fit_arms(grower.sample, grower.next_seed()), "_binary": binary}
 
-    def _fit_arms(self, sample: Sample, seed: int) -> list[Learner]:
+    def _fit_arms(self, sample: Sample, seed: int) -> list[Predictor]:
         raise NotImplementedError
 
     def _outcomes(self, X: np.ndarray) -> list[np.ndarray]:
@@ -73,7 +73,7 @@ class TLearner(Metalearner):
     random_state : int or RandomState, optional
     """
 
-    def _fit_arms(self, sample: Sample, seed: int) -> list[Learner]:
+    def _fit_arms(self, sample: Sample, seed: int) -> list[Predictor]:
         return [self._learn(sample.take(sample.treated == arm), seed) for arm in (False, True)]
 
     def _outcomes(self, X: np.ndarray) -> list[np.ndarray]:
@@ -86,7 +86,7 @@ class SLearner(Metalearner):
     The parameters are those of `TLearner`.
     """
 
-    def _fit_arms(self, sample: Sample, seed: int) -> list[Learner]:
+    def _fit_arms(self, sample: Sample, seed: int) -> list[Predictor]:
         columns = (*sample.schema.columns, Column("treatment", "number"))
         schema = replace(sample.schema, columns=columns)
         X = np.ascontiguousarray(np.column_stack([sample.X, sample.treated]))

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from hterf._inference.averages import TARGETS, Evidence, average_effect
+from hterf._causal.scores import Scores
+from hterf._inference.averages import TARGETS, average_effect
 from hterf._inference.estimates import NotEstimable
 from hterf._inference.tables import Estimates, Report, Table
 from hterf._input.sample import Sample
@@ -18,7 +19,7 @@ class Summary(Report):
     """What `summary()` returns: print it, or let a notebook show it."""
 
     def __init__(self, estimator: Any) -> None:
-        evidence, sample = estimator._evidence(), estimator._sample
+        evidence, sample = estimator._scores(), estimator._sample
         clusters = "" if sample.cluster is None else f" in {sample.cluster.max() + 1:,} clusters"
         n_rows, n_columns = sample.X.shape
         self._parts: list[str | Table] = [
@@ -44,8 +45,8 @@ def _arms(sample: Sample) -> Table:
     return Table(["arm", "rows", "mean outcome"], rows)
 
 
-def _overlap(sample: Sample, evidence: Evidence) -> str:
-    low, high = f"{evidence.propensity.min():.3g}", f"{evidence.propensity.max():.3g}"
+def _overlap(sample: Sample, evidence: Scores) -> str:
+    low, high = f"{evidence.chances[:, 1].min():.3g}", f"{evidence.chances[:, 1].max():.3g}"
     source = "estimated" if sample.propensity is None else "given"
     extent = f"is {low} for every row" if low == high else f"runs from {low} to {high}"
     findings = [
@@ -56,7 +57,7 @@ def _overlap(sample: Sample, evidence: Evidence) -> str:
     return "\n".join([f"Overlap: the {source} propensity {extent}.", *findings])
 
 
-def _averages(evidence: Evidence) -> list[str | Table]:
+def _averages(evidence: Scores) -> list[str | Table]:
     estimates, refusals = {}, []
     for target in TARGETS:
         try:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hterf._inference.averages import Evidence, average_effect
+from hterf._causal.scores import Scores
+from hterf._inference.averages import average_effect
 from hterf._inference.estimates import Estimate, estimating, t_estimate
 from hterf._input.column import Column, label_order
 from hterf._input.schema import MAX_LEVELS, Schema
@@ -86,12 +87,12 @@ class Average(NamedTuple):
     unmatched_share: float
 
     @classmethod
-    def of(cls, evidence: Evidence, target: str) -> Average:
+    def of(cls, evidence: Scores, target: str) -> Average:
         with estimating("the average effect"):
             whole = average_effect(evidence, target)
         error = whole.std_error
         if whole.unmatched_share:
-            none = np.zeros_like(evidence.treated)
+            none = np.zeros_like(evidence.matched)
             matched = replace(evidence, lacks_treated=none, lacks_control=none)
             error = average_effect(matched, target).std_error
         rest = math.sqrt(max(0.0, whole.std_error**2 - error**2))

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtr, xlogy
 
-from hterf._inference.averages import Evidence
+from hterf._causal.scores import Scores
 from hterf._inference.estimates import (
     Codes,
     Estimate,
@@ -43,14 +43,14 @@ class RankedFold:
         return np.diff(heights) / np.where(widths > 0, widths, 1)
 
 
-def rank_folds(evidence: Evidence, scores: Floats, fold: Codes) -> list[RankedFold]:
+def rank_folds(evidence: Scores, scores: Floats, fold: Codes) -> list[RankedFold]:
     ranked = []
     for label in np.unique(fold):
         rows = np.flatnonzero(fold == label)
         negated, tie = np.unique(-scores[rows], return_inverse=True)
         weight = evidence.weight[rows]
         edges = np.append(0, np.cumsum(np.bincount(tie, weight)))
-        gains = np.append(0, np.cumsum(np.bincount(tie, weight * evidence.scores[rows])))
+        gains = np.append(0, np.cumsum(np.bincount(tie, weight * evidence.values[rows])))
         edges, gains = edges / edges[-1], gains / edges[-1]
         n_units = len(rows if evidence.cluster is None else np.unique(evidence.cluster[rows]))
         middle, reach = (edges[:-1] + edges[1:]) / 2, n_units ** (-1 / 3) / 2
@@ -71,9 +71,7 @@ def qini_curve(u: Floats) -> Floats:
     return u * (1 - u) / 2
 
 
-def rank_metric(
-    evidence: Evidence, folds: list[RankedFold], curve: Curve, level: float
-) -> Estimate:
+def rank_metric(evidence: Scores, folds: list[RankedFold], curve: Curve, level: float) -> Estimate:
     """Integrate the effect against the curve in each fold, and average over the folds."""
     values, slopes = np.empty((2, len(evidence.weight)))
     for fold in folds:
@@ -86,12 +84,12 @@ def rank_metric(
         push = np.append(np.cumsum(drops[::-1])[::-1], 0) - slope * fold.effect
         push -= push @ np.diff(fold.edges)
         slopes[fold.rows] = slope = slope[fold.tie]
-        values[fold.rows] = slope * evidence.scores[fold.rows] + push[fold.tie]
+        values[fold.rows] = slope * evidence.values[fold.rows] + push[fold.tie]
     return _mean(evidence, values, slopes, len(folds), level)
 
 
 def policy_value(
-    evidence: Evidence,
+    evidence: Scores,
     folds: list[RankedFold],
     budget: float,
     cost: float | None,
@@ -106,7 +104,7 @@ def policy_value(
         share = min(budget, worthwhile)
         chance = fold.slopes(np.minimum(fold.edges, share))[fold.tie]
         rival = {"nobody": 0.0, "random": share, "everyone": 1.0}[versus]
-        net = evidence.scores[fold.rows] - price
+        net = evidence.values[fold.rows] - price
         # What else a treated row changes: under a binding budget it displaces the row at the
         # margin. Otherwise it raises the share treated, and so the random rival's share.
         if budget < worthwhile:
@@ -118,9 +116,7 @@ def policy_value(
     return _mean(evidence, values, slopes, len(folds), level)
 
 
-def _mean(
-    evidence: Evidence, values: Floats, slopes: Floats, n_folds: int, level: float
-) -> Estimate:
+def _mean(evidence: Scores, values: Floats, slopes: Floats, n_folds: int, level: float) -> Estimate:
     """Average pseudo-values, each of which holds `slopes` times its row's doubly robust score."""
     value, shifts = weighted_mean(values, evidence.weight, evidence.cluster)
     pull = slopes * evidence.weight * evidence.residual_weight
@@ -137,13 +133,13 @@ def _within_folds(
 
 
 def calibration_slope(
-    evidence: Evidence, scores: Floats, folds: list[RankedFold], level: float
+    evidence: Scores, scores: Floats, folds: list[RankedFold], level: float
 ) -> Estimate | None:
     """The slope of the effect on the score within folds, or None if no fold's scores vary."""
     return _slope(evidence, _center_scores(evidence, scores, folds), folds, level)
 
 
-def heterogeneity_p_value(evidence: Evidence, scores: Floats, folds: list[RankedFold]) -> float:
+def heterogeneity_p_value(evidence: Scores, scores: Floats, folds: list[RankedFold]) -> float:
     """Test, one-sided, that the effect rises with the score.
 
     Each fold's scores are standardised, so that a model does not count for more by being noisier.
@@ -160,15 +156,15 @@ def heterogeneity_p_value(evidence: Evidence, scores: Floats, folds: list[Ranked
     return float(stdtr(slope.degrees_of_freedom, -slope.estimate / slope.std_error))
 
 
-def less_constant_effect(evidence: Evidence, rows: Codes) -> Floats:
+def less_constant_effect(evidence: Scores, rows: Codes) -> Floats:
     """y - m - (w - e) c on these rows, for the constant effect c that fits them best."""
-    surprise, outcome = evidence.surprise[rows], evidence.centered_outcome[rows]
+    surprise, outcome = evidence.factor[rows], evidence.centered_outcome[rows]
     weighted = evidence.weight[rows] * surprise
     return outcome - surprise * (weighted @ outcome) / (weighted @ surprise)
 
 
-def _center_scores(evidence: Evidence, scores: Floats, folds: list[RankedFold]) -> Floats:
-    precision = evidence.weight * evidence.surprise**2
+def _center_scores(evidence: Scores, scores: Floats, folds: list[RankedFold]) -> Floats:
+    precision = evidence.weight * evidence.factor**2
     centered = np.zeros(len(scores))
     for fold in folds:
         if np.ptp(scores[fold.rows]) > 0:
@@ -178,7 +174,7 @@ def _center_scores(evidence: Evidence, scores: Floats, folds: list[RankedFold]) 
 
 
 def _slope(
-    evidence: Evidence, centered: Floats, folds: list[RankedFold], level: float
+    evidence: Scores, centered: Floats, folds: list[RankedFold], level: float
 ) -> Estimate | None:
     """Fit y - m = (w - e) (a constant per fold + slope * score), which divides by no propensity."""
     if not centered.any():
@@ -186,7 +182,7 @@ def _slope(
     outcome = np.empty(len(centered))
     for fold in folds:
         outcome[fold.rows] = less_constant_effect(evidence, fold.rows)
-    design = (evidence.surprise * centered)[:, None]
+    design = (evidence.factor * centered)[:, None]
     (slope,), (shifts,), (pull,) = least_squares(design, outcome, evidence.weight, evidence.cluster)
     degrees = degrees_of_freedom(pull, evidence.cluster)
     return _within_folds(slope, shifts, degrees, len(folds), level)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from hterf._causal.sketch import sketch_effect
+from hterf._causal.scores import Scores
 from hterf._forest.grow import Grower, Limits, Plan, open_grower
 from hterf._forest.sampling import Subsampling, assign_folds
 from hterf._forest.targets import Scale, mean_target
-from hterf._inference.averages import Evidence, average_effect
+from hterf._inference.averages import average_effect
 from hterf._inference.estimates import Codes, Floats, estimating
 from hterf._inference.ranking import heterogeneity_p_value, rank_folds
 from hterf._inference.rules import Rule, describe, rule_between
@@ -18,6 +18,7 @@ from hterf._inference.tables import Estimates, Table, left_out
 from hterf._input.arguments import count, share
 from hterf._input.sample import Sample
 from hterf._learner.problem import Problem
+from hterf._learner.sketch import sketch_effect
 
 MIN_GAIN = 0.05  # A split must explain this share of the variance of the fitted effects.
 MIN_UNITS_PER_ARM = 5  # Held-out rows, or clusters, of each arm in a segment.
@@ -49,7 +50,7 @@ class Segments(Estimates):
     def __init__(
         self,
         sample: Sample,
-        evidence: Evidence,
+        evidence: Scores,
         max_depth: int,
         min_share: float,
         level: float,
@@ -108,7 +109,7 @@ class Segments(Estimates):
         ]
 
 
-def _fit_half(grower: Grower, evidence: Evidence) -> Floats:
+def _fit_half(grower: Grower, evidence: Scores) -> Floats:
     """The effect as the choosing half alone shows it, with mean 0 and variance 1 or 0.
 
     The estimator's own effect has seen every outcome, so it cannot choose. Its centering can: an
@@ -116,7 +117,7 @@ def _fit_half(grower: Grower, evidence: Evidence) -> Floats:
     """
     half = grower.sample
     outcome = evidence.centered_outcome / (Scale.of(half.y, half.weight).unit or np.inf)
-    problem = Problem(outcome, evidence.surprise, half.weight, half.cluster, half.treated)
+    problem = Problem(outcome, evidence.factor, half.weight, half.cluster, half.treated)
     fitted = sketch_effect(grower, problem)
     return Scale.of(fitted, half.weight).standardise(fitted)
 
@@ -124,7 +125,7 @@ def _fit_half(grower: Grower, evidence: Evidence) -> Floats:
 def _divide(
     root: _Segment,
     sample: Sample,
-    evidence: Evidence,
+    evidence: Scores,
     grower: Grower,
     fitted: Floats,
     limits: Limits,
@@ -161,9 +162,9 @@ def _divide(
     return leaves(root, 0)
 
 
-def _measurable(evidence: Evidence, rows: Codes) -> bool:
+def _measurable(evidence: Scores, rows: Codes) -> bool:
     """Whether the held-out rows hold enough of each arm. Their outcomes play no part."""
-    treated = evidence.treated[rows]
+    treated = evidence.side[rows] > 0
     arms = rows[treated], rows[~treated]
     if evidence.cluster is not None:
         arms = np.unique(evidence.cluster[arms[0]]), np.unique(evidence.cluster[arms[1]])

@@ -24,28 +24,35 @@ class Sample:
         (n, p) C-order float64, encoded by `schema`.
     y
         (n,) float64, in the user's units.
-    treated
-        (n,) bool. All False in a regression.
+    arm
+        (n,) intp positions in `treatments`, so 0 is the control. All 0 where there are no arms.
+        With an instrument, this or `dose` is the instrument.
     weight
         (n,) float64, positive, with mean 1. Exactly 1 if the weights are constant.
     cluster
         (n,) intp codes 0, 1, ... in order of first appearance, or None.
     propensity
-        (n,) float64 in (0, 1) as the user gave it, or None.
+        (n, arms) float64 in (0, 1) as the user gave it, summing to 1 in each row, or None.
     treatments
-        The labels (control, treated). Empty in a regression.
+        The arms' labels, control first. Empty where there are no arms.
     kept
         (n_input,) bool: which of the user's rows these are.
     dropped_X
         (n_input - n, p): the features of the other rows.
     index
         The pandas index of the user's n_input rows, or None.
+    dose
+        (n,) float64, where what was assigned is a number.
+    uptake
+        (n,) float64: the treatment that was taken, where there is an instrument.
+    event
+        (n,) bool, where y is a time: False if it is censored.
     """
 
     schema: Schema
     X: np.ndarray
     y: np.ndarray
-    treated: np.ndarray
+    arm: np.ndarray
     weight: np.ndarray
     cluster: np.ndarray | None
     propensity: np.ndarray | None
@@ -53,6 +60,14 @@ class Sample:
     kept: np.ndarray
     dropped_X: np.ndarray
     index: Any = None
+    dose: np.ndarray | None = None
+    uptake: np.ndarray | None = None
+    event: np.ndarray | None = None
+
+    @property
+    def treated(self) -> np.ndarray:
+        """(n,) bool: in any arm but the control."""
+        return self.arm > 0
 
     @property
     def binary_outcome(self) -> bool:
@@ -70,13 +85,16 @@ class Sample:
             schema=self.schema,
             X=np.ascontiguousarray(self.X[rows]),
             y=y,
-            treated=self.treated[rows],
+            arm=self.arm[rows],
             weight=_with_mean_one(self.weight[rows]),
             cluster=None if self.cluster is None else renumber(self.cluster[rows]),
             propensity=None if self.propensity is None else self.propensity[rows],
             treatments=self.treatments,
             kept=np.ones(len(y), dtype=bool),
             dropped_X=np.empty((0, self.X.shape[1])),
+            dose=None if self.dose is None else self.dose[rows],
+            uptake=None if self.uptake is None else self.uptake[rows],
+            event=None if self.event is None else self.event[rows],
         )
 
 
@@ -120,10 +138,10 @@ def causal_sample(
         schema=schema,
         X=features,
         y=outcome,
-        treated=treated,
+        arm=treated.astype(np.intp),
         weight=weight,
         cluster=cluster,
-        propensity=probability,
+        propensity=None if probability is None else np.column_stack([1 - probability, probability]),
         treatments=treatments,
         kept=_kept(rows),
         dropped_X=dropped,
@@ -141,7 +159,7 @@ def regression_sample(X: Any, y: Any, *, sample_weight: Any = None, groups: Any 
         schema=schema,
         X=features,
         y=outcome,
-        treated=np.zeros(len(outcome), dtype=bool),
+        arm=np.zeros(len(outcome), np.intp),
         weight=weight,
         cluster=cluster,
         propensity=None,

@@ -21,11 +21,12 @@ COARSEST = 1 / 16  # a node with this share of a tree's rows is always searched
 
 
 def target_of(problem: Problem) -> Target:
-    """Nodes will hold (estimate of f, effective rows). Effects are weighted by |w - e|."""
-    if problem.treated is None:
-        return mean_target(problem.outcome, problem.weight)
+    """Nodes will hold (estimate of f, effective rows). Two sides are weighted by |factor|."""
+    if problem.side is None:  # gradient over hessian, weighted by the hessian
+        hessian = np.maximum(problem.hessian, NEGLIGIBLE)
+        return mean_target(problem.gradient / hessian, hessian)
     weight = problem.weight * np.abs(problem.factor)
-    return difference_target(problem.outcome, weight, problem.treated, CRITERION)
+    return difference_target(problem.outcome, weight, problem.side, CRITERION)
 
 
 def forest_step(grower: Grower, problem: Problem, plan: Plan) -> tuple[Step, Grown]:

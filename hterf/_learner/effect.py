@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hterf._causal.centering import Centering
-from hterf._causal.link import find_link
-from hterf._forest.grow import Grower, Grown, Plan
+from hterf._forest.grow import Grown, Plan
 from hterf._learner.boosting import FOREST_Z, boost, forest_step
-from hterf._learner.plans import focused, halved
+from hterf._learner.learner import Learner
+from hterf._learner.mean import Mean
+from hterf._learner.plans import focused, halved, pilot_plan
 from hterf._learner.problem import Fit, Problem, Step
 from hterf._learner.trend import TrendFitter
 
@@ -28,58 +28,57 @@ class Effect:
     plan: Plan  # with its focus on the useful columns
 
 
-def fit_effect(grower: Grower, trends: TrendFitter, centering: Centering, plan: Plan) -> Effect:
-    """Fit the effect as a difference. Where y is bounded, blend it with a fit as a ratio."""
-    effect = _fit_blend(grower, trends, centering, centering.problem, plan)
-    link = find_link(centering, grower.sample.y)
-    if link is None:
-        return effect
-    problem = link.divide(centering.problem)
-    if effect.fit.parts:
-        ratio = _fit_blend(grower, trends, centering, problem, halved(plan))
-        multiplied = link.multiply(grower, trends, ratio.fit)
-        step = centering.problem.less(effect.fit).step(multiplied - effect.fit)
-        share = min(max(step.slope_given_prior(link.chance, BLEND_DOUBT), 0), 1)
-        gap = effect.gap.toward(ratio.gap, share)
-        return replace(effect, fit=effect.fit.toward(multiplied, share), gap=gap)
-    if link.evident:  # no column modifies the effect, but the ratio may be what is constant
-        multiplied = link.multiply(grower, trends, problem.best_constant())
-        return replace(effect, fit=effect.fit.toward(multiplied, link.chance))
-    return effect
+@dataclass(frozen=True, eq=False)
+class Pilot:
+    """A rough effect, and the baseline that it was fitted beside."""
+
+    effect: Fit
+    forest: Step
+    grown: Grown
 
 
-def _fit_blend(
-    grower: Grower, trends: TrendFitter, centering: Centering, problem: Problem, plan: Plan
-) -> Effect:
+def fit_pilot(learner: Learner, problem: Problem, baseline: Mean) -> Pilot:
+    effect = problem.best_constant()
+    plan = pilot_plan(learner.sample.X.shape)
+    forest, grown = forest_step(learner.grower, problem.less(effect), plan)
+    effect += forest.forward()
+    remaining = problem.less(effect)
+    effect += remaining.step(learner.trends.fit(remaining, baseline.trend).fit).forward()
+    return Pilot(effect, forest, grown)
+
+
+def fit_effect(learner: Learner, problem: Problem, mean: Mean, pilot: Pilot, plan: Plan) -> Effect:
+    """`mean` is the outcome's baseline, whose columns and shape an effect often shares."""
+    grower, trends = learner.grower, learner.trends
     constant = problem.best_constant()
     problem = problem.less(constant)
-    if centering.pilot.forest.z > FOREST_Z:  # a focus on noise would then vouch for that noise
-        plan = focused(plan, centering.pilot.grown, grower.sample.X.shape[1])
+    if pilot.forest.z > FOREST_Z:  # a focus on noise would then vouch for that noise
+        plan = focused(plan, pilot.grown, grower.sample.X.shape[1])
     forest, grown = forest_step(grower, problem, plan)
     if plan.subsampling.fraction == 1:  # no row is out of bag, so the pilot's rows stand in
-        stand_in = centering.pilot.forest.direction.held_out
+        stand_in = pilot.forest.direction.held_out
         forest = problem.step(replace(forest.direction, held_out=stand_in))
-    trend, trend_evidence = trend_step(trends, problem, centering)
-    baseline = problem.step(centering.baseline)
+    trend, trend_evidence = trend_step(trends, problem, mean)
+    baseline = problem.step(mean.fit)
     if trend_evidence < 0 and max(trend.z, forest.z, abs(baseline.z)) < LEAST_Z:
         return Effect(constant, problem.constant(0), grown, plan)
 
     starts = (
         with_baseline(problem, forest.forward(), baseline),
-        smooth_start(trends, problem, centering, trend, baseline),
+        smooth_start(trends, problem, mean, trend, baseline),
     )
     one, other = (boost(grower, problem, start, halved(plan), BOOSTING_ROUNDS) for start in starts)
     return Effect(constant + blend(problem, one, other), one - other, grown, plan)
 
 
-def trend_step(trends: TrendFitter, problem: Problem, centering: Centering) -> tuple[Step, float]:
+def trend_step(trends: TrendFitter, problem: Problem, mean: Mean) -> tuple[Step, float]:
     """The effect's trend, and the log of its Bayes factor against a constant."""
-    trend = trends.fit(problem, centering.trend, MODIFIERS)
+    trend = trends.fit(problem, mean.trend, MODIFIERS)
     return problem.step(trend.fit), trend.evidence
 
 
 def smooth_start(
-    trends: TrendFitter, problem: Problem, centering: Centering, trend: Step, baseline: Step
+    trends: TrendFitter, problem: Problem, mean: Mean, trend: Step, baseline: Step
 ) -> Fit:
     """The trend and a multiple of the baseline: the stronger first, the other on what is left."""
 
@@ -90,7 +89,7 @@ def smooth_start(
     if abs(baseline.z) <= max(LEAST_Z, STRONGER * trend.z):
         return with_baseline(problem, trusted(trend), baseline)
     first = baseline.beyond(1)
-    return first + trusted(trend_step(trends, problem.less(first), centering)[0])
+    return first + trusted(trend_step(trends, problem.less(first), mean)[0])
 
 
 def with_baseline(problem: Problem, fit: Fit, baseline: Step) -> Fit:

@@ -54,7 +54,7 @@ class Numeric:
 
 
 @dataclass(frozen=True, eq=False)
-class Learner:
+class Predictor:
     """A fitted estimator of a conditional mean."""
 
     estimator: Any
@@ -70,7 +70,7 @@ class Learner:
         return np.asarray(self.estimator.predict(self.numeric(X)), float).reshape(len(X))
 
 
-def fit_learner(model: Any, name: str, sample: Sample, seed: int) -> Learner:
+def fit_learner(model: Any, name: str, sample: Sample, seed: int) -> Predictor:
     """Fit a clone of `model`, the argument called `name`, to `sample.y`."""
     if isinstance(model, type) or not (hasattr(model, "fit") and hasattr(model, "predict")):
         raise TypeError(f"{name} must be a scikit-learn predictor instance, not {model!r}.")
@@ -88,8 +88,8 @@ def fit_learner(model: Any, name: str, sample: Sample, seed: int) -> Learner:
     if hasattr(estimator, "_fit_sample"):
         if not is_regressor(estimator):
             raise TypeError(f"{name} must predict y from X, but {model!r} estimates effects.")
-        regression = replace(sample, treated=np.zeros(len(sample.y), bool))
-        return Learner(estimator._fit_sample(regression), None)
+        regression = replace(sample, arm=np.zeros_like(sample.arm))
+        return Predictor(estimator._fit_sample(regression), None)
 
     prefix, first, last = "", estimator, estimator
     if isinstance(estimator, Pipeline):
@@ -100,7 +100,7 @@ def fit_learner(model: Any, name: str, sample: Sample, seed: int) -> Learner:
     numeric = Numeric.of(sample, first is last and get_tags(first).input_tags.allow_nan)
     try:
         with config_context(enable_metadata_routing=False):
-            return Learner(estimator.fit(numeric(sample.X), sample.y, **weights), numeric)
+            return Predictor(estimator.fit(numeric(sample.X), sample.y, **weights), numeric)
     except Exception as error:
         error.add_note(f"This came from {name}, which is fitted to a plain array of numbers.")
         raise

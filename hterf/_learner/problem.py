@@ -59,7 +59,7 @@ class Problem:
     factor: np.ndarray
     weight: np.ndarray
     cluster: np.ndarray | None
-    treated: np.ndarray | None = None  # set if f is an effect
+    side: np.ndarray | None = None  # bool, where the factor is an indicator less its mean
 
     @cached_property
     def hessian(self) -> np.ndarray:

@@ -4,13 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from hterf._causal.centering import Centering
 from hterf._forest.grow import Grower
 from hterf._forest.sampling import Subsampling
 from hterf._learner.boosting import target_of
 from hterf._learner.effect import Effect
 from hterf._learner.plans import leaf_size, subsample
-from hterf._learner.problem import NEGLIGIBLE
+from hterf._learner.problem import NEGLIGIBLE, Problem
 from hterf._scoring.bags import bag_moments
 from hterf._scoring.model import Bags, Spread
 
@@ -22,10 +21,10 @@ FLAT_STRETCH, RICH_STRETCH, HALFWAY_SIGNAL = 1.2, 10.0, 10.0
 GAP_SHARE = 0.4
 
 
-def fit_spread(grower: Grower, centering: Centering, effect: Effect) -> Spread:
+def fit_spread(grower: Grower, problem: Problem, effect: Effect, unit: float) -> Spread:
     """One more honest forest, unshrunken and in little bags, on what the effect leaves."""
-    n_rows, unit = len(grower.sample.y), centering.scale.unit
-    remaining = centering.problem.less(effect.fit)
+    n_rows = len(grower.sample.y)
+    remaining = problem.less(effect.fit)
     plan = replace(
         effect.plan,
         n_trees=N_BAGS * BAG_SIZE,

@@ -46,13 +46,11 @@ class TrendFitter:
     def __init__(self, grower: Grower, free_terms: int = MOST_TERMS) -> None:
         sample = grower.sample
         self.X, self.cluster, self.n_jobs = sample.X, sample.cluster, grower.n_jobs
-        self.treated = sample.treated
         n_segments = int(np.clip(round(1.1 * len(sample.X) ** 0.25), 3, MOST_SEGMENTS))
         effective_rows = sample.weight.sum() ** 2 / (sample.weight @ sample.weight)
         enough = effective_rows >= LEAST_ROWS
         self.bases = bases_of(grower.columns, n_segments, self.n_jobs) if enough else []
         self.screen = Screen(self.bases, self.X, free_terms, self.n_jobs)
-        self._confined: dict[int, Basis] = {}
         n_folds = min(N_FOLDS, grower.units.count)
         folds = assign_folds(sample, n_folds, grower.next_seed())
         self.folds = [np.flatnonzero(folds == fold) for fold in range(n_folds)]
@@ -78,12 +76,14 @@ class TrendFitter:
             return None
         favoured = baseline.columns if baseline else set()
         bases = self.screen.chosen(remaining, favoured)
-        terms = Additive(bases if problem.treated is None else [*map(self._confine, bases)])
+        if problem.side is not None:
+            bases = [self._confine(basis, problem.side) for basis in bases]
+        terms = Additive(bases)
         ties = None
-        if baseline and baseline.readings:
+        if baseline and baseline.readings and problem.side is not None:
             # With a share s treated, a curve of the effect is s times as large in the baseline
             # if the controls are flat in that column, and s - 1 times if the treated are.
-            share = np.average(np.asarray(problem.treated), weights=problem.weight)
+            share = np.average(problem.side, weights=problem.weight)
             multiples = np.array([share, share - 1])
             ties = [Ties.of(terms.joined(reading), multiples) for reading in baseline.readings]
         return self._solve(terms, problem, favoured, len(self.bases) - len(terms.bases), ties)
@@ -126,15 +126,13 @@ class TrendFitter:
         ties = ties or [NO_TIES] * (len(self.folds) + 1)
         return Solved(self, terms, groups, self._moments(terms, problem), ties)
 
-    def _confine(self, basis: Basis) -> Basis:
-        """An effect's curves are flat beyond the values that both arms reach."""
-        if basis.column not in self._confined:
-            x = self.X[:, basis.column].copy()
-            arms = x.compress(self.treated), x.compress(~self.treated)
-            low = max(np.fmin.reduce(arm, initial=np.inf) for arm in arms)
-            high = min(np.fmax.reduce(arm, initial=-np.inf) for arm in arms)
-            self._confined[basis.column] = basis.within(low, high)
-        return self._confined[basis.column]
+    def _confine(self, basis: Basis, side: np.ndarray) -> Basis:
+        """An effect's curves are flat beyond the values that both sides reach."""
+        x = self.X[:, basis.column].copy()
+        sides = x.compress(side), x.compress(~side)
+        low = max(np.fmin.reduce(each, initial=np.inf) for each in sides)
+        high = min(np.fmax.reduce(each, initial=-np.inf) for each in sides)
+        return basis.within(low, high)
 
     def _inflation(self, terms: Terms, problem: Problem) -> np.ndarray:
         """Weights, unequal noise and clusters all make a score noisier than its Gram matrix says.

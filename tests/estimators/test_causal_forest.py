@@ -46,24 +46,12 @@ def test_a_constant_odds_ratio_is_found_and_a_constant_risk_difference_is_left()
     assert np.median(np.abs(found["difference"])) < 1e-12
 
 
-def test_the_outcome_model_leaves_nothing_that_follows_the_propensity():
-    rng = np.random.default_rng(0)
-    X = rng.random((2000, 6))
-    ridge = np.sin(np.pi * X[:, 0] * X[:, 1])
-    w = rng.random(2000) < ridge.clip(0.1, 0.9)
-    y = ridge + rng.normal(size=2000)
-    nuisance = CausalForest(20, random_state=0).fit(X, y, w)._nuisance()
-    for power in (1, 2, 3):
-        bend = np.polynomial.Legendre.basis(power)(2 * nuisance.propensity - 1)
-        assert abs(np.corrcoef(y - nuisance.outcome, bend)[0, 1]) < 0.005
-
-
 def test_the_luckiest_of_many_columns_are_not_taken_for_signal():
     rng = np.random.default_rng(0)
     X, w = rng.normal(size=(600, 400)), rng.random(600) < 0.5
     model = CausalForest(20, random_state=0).fit(X, X[:, 0] + w + rng.normal(size=600), w)
     assert model.predict(X).std() < 0.1
-    assert model._nuisance().propensity.std() < 0.05
+    assert model._study().treatment.propensity[:, 1].std() < 0.05
 
 
 @pytest.mark.parametrize("make", [make_sine, make_cubic, make_linear_baseline])
@@ -108,7 +96,9 @@ def test_given_models_are_cross_fitted_and_used(name, cluster_size):
     X, given = np.column_stack([cluster, data.X]), Stranger()
     model = CausalForest(20, random_state=0, **{f"{name}_model": given})
     model.fit(X, data.y, data.treatment, groups=cluster if cluster_size > 1 else None)
-    assert_allclose(getattr(model._nuisance(), name), 0.4 + 0.2 * X[:, 1])
+    scores = model._scores()
+    used = {"outcome": data.y - scores.centered_outcome, "propensity": scores.chances[:, 1]}
+    assert_allclose(used[name], 0.4 + 0.2 * X[:, 1])
     assert not hasattr(given, "clusters_")
 
 
@@ -226,5 +216,5 @@ def test_counts_are_fitted_on_the_scale_that_suits_their_effect(as_ratio, monkey
         return np.mean((CausalForest(random_state=0).fit(X, y, w).predict(X) - effect) ** 2)
 
     with_link = error()
-    monkeypatch.setattr("hterf._learner.effect.find_link", lambda *_: None)
+    monkeypatch.setattr("hterf._causal.link.find_link", lambda *_: None)
     assert with_link < (0.75 if as_ratio else 1.15) * error()

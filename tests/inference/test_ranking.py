@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from known_nuisances import two_arm_scores
 from numpy.testing import assert_allclose
 
 from hterf._estimators.evaluate import Evaluation
-from hterf._inference.averages import gather_evidence
 
 
 def trial(seed, n=600, spread=1.0, weight=None, cluster=None):
@@ -15,7 +15,7 @@ def trial(seed, n=600, spread=1.0, weight=None, cluster=None):
     treated, effect = rng.random(n) < 0.3, 2 + spread * x
     weight = np.ones(n) if weight is None else weight
     y, chance = treated * effect + noise, np.full(n, 0.3)
-    return x, gather_evidence(y, treated, weight, cluster, chance, chance * effect, effect)
+    return x, two_arm_scores(y, treated, weight, cluster, chance, chance * effect, effect)
 
 
 def judge(evidence, scores, fold=None):
@@ -32,7 +32,7 @@ def numbers(result):
 
 def test_metrics_match_their_definitions():
     x, evidence = trial(0, n=4000)
-    result, ranked = judge(evidence, x), evidence.scores[np.argsort(-x)]
+    result, ranked = judge(evidence, x), evidence.values[np.argsort(-x)]
     shares = np.arange(1, 4001) / 4000
     toc = np.cumsum(ranked) / (shares * 4000) - ranked.mean()
     assert result.toc(0.25).estimate == pytest.approx(toc[999])
@@ -45,7 +45,7 @@ def test_metrics_match_their_definitions():
     assert float(result.policy_value(0.2)) == pytest.approx(ranked[:800].sum() / 4000)
     assert float(result.policy_value(0.25, versus="random")) == pytest.approx(toc[999] / 4)
     assert float(result.policy_value()) == pytest.approx(result.average_effect.estimate)
-    net = evidence.scores - 0.5
+    net = evidence.values - 0.5
     assert float(result.policy_value(cost=0.5)) == pytest.approx(np.mean(net * (x > 0.5)))
     spared = result.policy_value(cost=0.5, versus="everyone")
     assert float(spared) == pytest.approx(-np.mean(net * (x <= 0.5)))
@@ -63,7 +63,7 @@ def test_standard_errors_match_the_spread_over_samples(tied):
 
 def test_ties_make_row_order_irrelevant():
     x, evidence = trial(1)
-    order = np.argsort(evidence.scores)
+    order = np.argsort(evidence.values)
     assert_allclose(
         numbers(judge(evidence.take(order), np.sign(x)[order])),
         numbers(judge(evidence, np.sign(x))),
@@ -118,7 +118,7 @@ def test_the_test_holds_its_level_with_few_clusters_and_one_score_each():
     for _ in range(400):
         treated = rng.random(80) < 0.5
         y = treated * rng.normal(size=8)[cluster] + rng.normal(size=80)
-        evidence = gather_evidence(y, treated, ones, cluster, ones / 2, 0 * y, 0 * y)
+        evidence = two_arm_scores(y, treated, ones, cluster, ones / 2, 0 * y, 0 * y)
         result = judge(evidence, rng.normal(size=8)[cluster], cluster % 4)
         p_values.append(result.heterogeneity_p_value)
     assert np.mean(np.less(p_values, 0.05)) < 0.07

@@ -219,7 +219,7 @@ def test_vectors_come_in_any_container(wrap):
     assert_array_equal(sample.treated, W == 1)
     assert_allclose(sample.weight, weight / weight.mean(), rtol=1e-9)
     assert_array_equal(sample.cluster, np.arange(N) // 8)
-    assert_array_equal(sample.propensity, propensity)
+    assert_array_equal(sample.propensity[:, 1], propensity)
 
 
 @pytest.mark.parametrize("name", ["y", "treatment", "sample_weight", "groups", "propensity"])

@@ -4,10 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hterf._causal.centering import fit_baseline
-from hterf._causal.propensity import fit_propensity
 from hterf._forest.grow import Grower, Plan
-from hterf._forest.targets import Scale
 from hterf._input.sample import Sample
 from hterf._learner.boosting import FOREST_Z, forest_step
 from hterf._learner.effect import blend
@@ -16,15 +13,6 @@ from hterf._learner.problem import Problem
 from hterf._learner.trend import TrendFitter
 
 FREE_TERMS = 100  # of a trend; more must stand out from noise, one column at a time
-
-
-def sketch_r_loss(grower: Grower) -> Problem:
-    """The R-loss in y's units, with the full propensity, and a trend and one forest for m."""
-    sample, trends = grower.sample, TrendFitter(grower, FREE_TERMS)
-    scale = Scale.of(sample.y, sample.weight)
-    propensity = fit_propensity(grower, trends)
-    *_, problem = fit_baseline(grower, trends, scale.standardise(sample.y), propensity)
-    return replace(problem, outcome=scale.unit * problem.outcome)
 
 
 def sketch_effect(grower: Grower, problem: Problem) -> np.ndarray:

@@ -1,0 +1,89 @@
+"""A treatment with two or more arms.
+
+The first term is for any treatment. With several, each arm has a term for its departure from
+that, so that arms which are alike share their rows.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from hterf._causal.overlap import lacks_arm
+from hterf._causal.propensity import fit_propensity
+from hterf._causal.scores import OutcomeScores, Scores
+from hterf._causal.study import Study, Treatment
+from hterf._input.sample import Sample
+from hterf._learner.learner import Learner
+
+
+@dataclass(frozen=True, eq=False)
+class Arms(Treatment):
+    propensity: np.ndarray  # (n, K)
+
+    @classmethod
+    def fit(cls, learner: Learner, model: Any = None) -> Self:
+        return cls.of(learner.sample, fit_propensity(learner, model))
+
+    @classmethod
+    def of(cls, sample: Sample, propensity: np.ndarray) -> Self:
+        by_arm = _terms(propensity.shape[1])
+        own = by_arm[sample.arm]
+        terms = own - np.average(own, axis=0, weights=sample.weight)
+        return cls(sample, terms, own - propensity @ by_arm, by_arm[1:].T, propensity)
+
+    def side(self, term: int) -> np.ndarray:
+        return self.terms[:, term] > 0
+
+    def levels(self) -> tuple[np.ndarray, None]:
+        by_arm = _terms(self.propensity.shape[1])
+        return by_arm + (self.terms[0] - by_arm[self.sample.arm[0]]), None
+
+    def scores(self, study: Study, arm: int, versus: int) -> Scores:
+        sample, chances = self.sample, self.propensity[:, [versus, arm]]
+        side = (sample.arm == arm).view(np.int8) - (sample.arm == versus)
+        share = chances[:, 1] / chances.sum(axis=1)  # the propensity among the two arms' rows
+        factor, variance = ((side > 0) - share) * (side != 0), chances[:, 0] * share
+        low, high = sample.y.min(), sample.y.max()
+        two_valued = ((sample.y == low) | (sample.y == high)).all()
+        levels = self.levels()[0]
+        return Scores(
+            weight=sample.weight,
+            cluster=sample.cluster,
+            residual=study.residual,
+            effect=study.effects @ (levels[arm] - levels[versus]),
+            factor=factor,
+            variance=variance,
+            representer=factor / variance,
+            side=side,
+            lacks_treated=lacks_arm(chances[:, 1], side > 0, sample.cluster),
+            lacks_control=lacks_arm(chances[:, 0], side < 0, sample.cluster),
+            chances=chances,
+            control_outcome=study.baseline + study.effects @ levels[versus],
+            outcome_gap=float(high - low) if two_valued else None,
+        )
+
+    def outcome_scores(self, study: Study, doses: Sequence[float] | None) -> OutcomeScores:
+        sample = self.sample
+        flags = sample.arm[:, None] == np.arange(len(sample.treatments))
+        representers = flags / self.propensity
+        lacking = [
+            lacks_arm(chance, flag, sample.cluster)
+            for chance, flag in zip(self.propensity.T, flags.T)
+        ]
+        return OutcomeScores(
+            weight=sample.weight,
+            cluster=sample.cluster,
+            residual=study.residual,
+            labels=sample.treatments,
+            outcomes=study.baseline[:, None] + study.effects @ self.levels()[0].T,
+            representers=representers / np.average(representers, axis=0, weights=sample.weight),
+            available=~np.column_stack(lacking),
+        )
+
+
+def _terms(n_arms: int) -> np.ndarray:
+    """(arms, terms) the value of each term in each arm."""
+    indicators = np.eye(n_arms)[:, 1:]
+    return indicators if n_arms == 2 else np.column_stack([indicators.sum(axis=1), indicators])

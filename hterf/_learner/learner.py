@@ -1,0 +1,27 @@
+"""What all the fits to one sample's columns share."""
+
+from functools import cached_property
+
+import numpy as np
+
+from hterf._forest.grow import Grower
+from hterf._learner.problem import Problem
+from hterf._learner.trend import TrendFitter
+
+
+class Learner:
+    """The sorted columns that forests grow on, and the bases and folds of trends."""
+
+    def __init__(self, grower: Grower) -> None:
+        self.grower, self.sample = grower, grower.sample
+
+    @cached_property
+    def trends(self) -> TrendFitter:
+        return TrendFitter(self.grower)
+
+    def problem(
+        self, outcome: np.ndarray, factor: np.ndarray | None = None, side: np.ndarray | None = None
+    ) -> Problem:
+        """On this sample's weights and clusters. Without a factor, it is a plain regression."""
+        factor = np.ones(len(outcome)) if factor is None else factor
+        return Problem(outcome, factor, self.sample.weight, self.sample.cluster, side)

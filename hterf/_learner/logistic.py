@@ -1,0 +1,76 @@
+"""A conditional probability, by Newton steps in the log odds."""
+
+from copy import replace
+
+import numpy as np
+from scipy.special import expit, logit
+
+from hterf._learner.boosting import useful_step
+from hterf._learner.learner import Learner
+from hterf._learner.plans import narrowed, pilot_plan
+from hterf._learner.problem import Problem
+from hterf._learner.trend import FittedTrend
+
+MOST_NEWTON_STEPS = 10
+CONVERGED = 0.05  # a mean squared step in the log odds
+LARGEST_LOGIT = 12.0
+TREND_Z = 1.5
+
+
+def fit_probability(learner: Learner, flag: np.ndarray) -> np.ndarray:
+    """(rows,) held-out P(flag | x): a logistic trend and one forest, each if it beats chance."""
+    sample = learner.sample
+    score = np.full(len(flag), logit(np.average(flag, weights=sample.weight)))
+    trend = _logistic_trend(learner, flag, score)
+    if _newton_problem(learner, flag, score).step(trend.fit).z > TREND_Z:
+        score = trend.fit.held_out
+
+    # The forest learns flag - chance, which is bounded, and enters as a step in the log odds.
+    plan = narrowed(pilot_plan(sample.X.shape), trend.columns, sample.X.shape[1])
+    if step := useful_step(learner.grower, learner.problem(flag - expit(score)), plan):
+        direction = step.direction.held_out
+        for _ in range(3):
+            slope, _ = _newton_problem(learner, flag, score).slope(direction)
+            score = _damped(flag, sample.weight, score, slope * direction)
+    return chance_of(score)
+
+
+def chance_of(score: np.ndarray) -> np.ndarray:
+    return expit(score.clip(-LARGEST_LOGIT, LARGEST_LOGIT))
+
+
+def deviance(flag: np.ndarray, weight: np.ndarray, score: np.ndarray) -> float:
+    return 2 * weight @ np.logaddexp(0, np.where(flag, -score, score))
+
+
+def _logistic_trend(learner: Learner, flag: np.ndarray, score: np.ndarray) -> FittedTrend:
+    """Newton's method. The folds take their last step from the fit of all the rows."""
+    for _ in range(MOST_NEWTON_STEPS):
+        problem = _newton_problem(learner, flag, score)
+        working = replace(problem, outcome=problem.outcome + problem.factor * score)
+        curves = learner.trends.curves(working)
+        if curves is None:
+            return learner.trends.fit(working)
+        change = curves.in_sample() - score
+        if np.average(change**2, weights=problem.hessian) < CONVERGED:
+            break
+        score = _damped(flag, problem.weight, score, change)
+    assert curves is not None
+    return learner.trends.completed(working, curves)
+
+
+def _damped(
+    flag: np.ndarray, weight: np.ndarray, score: np.ndarray, change: np.ndarray
+) -> np.ndarray:
+    """With a rare flag a whole Newton step overshoots, so it is halved while that fits better."""
+    best = deviance(flag, weight, score + change)
+    while (halved := deviance(flag, weight, score + change / 2)) < best:
+        best, change = halved, change / 2
+    return score + change
+
+
+def _newton_problem(learner: Learner, flag: np.ndarray, score: np.ndarray) -> Problem:
+    """The least-squares problem whose solution is the logistic likelihood's Newton step."""
+    chance = chance_of(score)
+    deviation = np.sqrt(chance * (1 - chance))
+    return learner.problem((flag - chance) / deviation, deviation)
