@@ -4,6 +4,7 @@ A change g(x) in the log odds moves a chance p by about p (1 - p) g(x), and one 
 count's mean p by about p g(x). So such an effect is also fitted as room(x) g(x).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -46,11 +47,17 @@ class Link:
 
 
 def fit_bounded_effect(
-    learner: Learner, problem: Problem, mean: Mean, pilot: Pilot, plan: Plan, scale: Scale
+    learner: Learner,
+    problem: Problem,
+    mean: Mean,
+    pilot: Pilot,
+    plan: Plan,
+    scale: Scale,
+    shapes: Sequence[Fit] = (),
 ) -> Effect:
     """Fit the effect as a difference. Where y is bounded, blend it with a fit as a ratio."""
     grower, trends = learner.grower, learner.trends
-    effect = fit_effect(learner, problem, mean, pilot, plan)
+    effect = fit_effect(learner, problem, mean, pilot, plan, shapes)
     link = find_link(problem, mean.fit, scale, learner.sample.y)
     if link is None:
         return effect

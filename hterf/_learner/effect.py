@@ -1,5 +1,6 @@
 """CausalForest's model of the effect: two boosted fits of the R-loss, blended."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -47,10 +48,19 @@ def fit_pilot(learner: Learner, problem: Problem, baseline: Mean) -> Pilot:
     return Pilot(effect, forest, grown)
 
 
-def fit_effect(learner: Learner, problem: Problem, mean: Mean, pilot: Pilot, plan: Plan) -> Effect:
-    """`mean` is the outcome's baseline, whose columns and shape an effect often shares."""
+def fit_effect(
+    learner: Learner,
+    problem: Problem,
+    mean: Mean,
+    pilot: Pilot,
+    plan: Plan,
+    shapes: Sequence[Fit] = (),
+) -> Effect:
+    """An effect often follows the outcome's `mean`, or other `shapes`, such as another effect."""
     grower, trends = learner.grower, learner.trends
     constant = problem.best_constant()
+    for shape in shapes:
+        constant += problem.less(constant).step(shape).beyond(LEAST_Z)
     problem = problem.less(constant)
     if pilot.forest.z > FOREST_Z:  # a focus on noise would then vouch for that noise
         plan = focused(plan, pilot.grown, grower.sample.X.shape[1])
