@@ -15,7 +15,8 @@ stable_abi = not sysconfig.get_config_var("Py_GIL_DISABLED")
 if sys.platform == "win32":
     flags = ["/O2", "/fp:precise"]
 else:
-    flags = ["-O3", "-g0", "-ffp-contract=off", "-fno-trapping-math", "-fno-wrapv", "-Wno-psabi"]
+    flags = ["-O1", "-g1"] if bounds_check else ["-O3", "-g0"]
+    flags += ["-ffp-contract=off", "-fno-trapping-math", "-fno-wrapv", "-Wno-psabi"]
 
 extensions = [
     Extension(
