@@ -10,47 +10,46 @@ permissions:
 
 jobs:
   checks:
-    name: Lint, types, docs and tests
+    name: Lint, types, docs, the wheel and the tests
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
-          python-version: "3.11"
+          python-version: |
+            3.14
+            3.15
       - run: .ci/run
 
-  bounds-checked:
-    name: Tests with bounds checks, on the newest Python
+  sanitizers:
+    name: Kernels with bounds checks, AddressSanitizer and UBSan
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
-          python-version: "3.x"
-      - run: pip install -e ".[test]"
-        env:
-          HTERF_BOUNDS_CHECK: "1"
-      - run: pytest
+          python-version-file: .python-version
+      - run: .ci/platforms sanitizers tests/kernels tests/forest tests/learner tests/scoring
 
   clang:
     name: Tests with Clang, which passes vectors its own way
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       - run: CC=clang pip install -e ".[test]"
-      - run: pytest
+      - run: pytest -n auto
 
-  oldest:
-    name: Tests on the oldest declared versions
+  free-threaded:
+    name: Kernels on free-threaded Python
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
-          python-version: "3.11"
-      - run: pip install uv
-      - run: uv pip install --system --resolution lowest-direct -e ".[test]"
-      - run: pytest
+          python-version: 3.15t
+      # polars, which most other tests import, has no free-threaded build.
+      - run: pip install -e . pandas pytest
+      - run: pytest tests/kernels tests/forest tests/scoring/test_version_1.py tests/test_examples.py

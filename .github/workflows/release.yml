@@ -18,7 +18,7 @@ jobs:
     permissions:
       id-token: write # PyPI's trusted publishing: no stored token
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: dist-*
           merge-multiple: true
