@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hterf._input.schema import MAX_COLUMNS, MAX_ROWS
-from hterf._input.values import kind_of, show
+from hterf._input.treatment import arm_name
 from hterf._input.vectors import Rows
 
 MIN_ARM_WEIGHT = 1e-6  # as a share of the total
@@ -55,27 +55,6 @@ def read_weights(rows: Rows, sample_weight: Any) -> np.ndarray:
     return np.ldexp(np.rint(np.ldexp(mantissa, _WEIGHT_BITS)), exponent - _WEIGHT_BITS)
 
 
-def read_propensity(rows: Rows, propensity: Any) -> np.ndarray:
-    """(n,) probabilities of treatment, from one number or one per row."""
-    advice = "Pass the probability of being treated; drop rows that could only be in one arm."
-    if isinstance(propensity, np.ndarray) and propensity.ndim == 0:
-        propensity = propensity.item()
-    if kind_of(propensity) in ("number", None):
-        if kind_of(propensity) is None or not 0 < propensity < 1:
-            raise ValueError(
-                f"propensity must lie strictly between 0 and 1, but is {show(propensity)}. {advice}"
-            )
-        propensity = np.full(rows.n_rows, float(propensity))
-    probability = rows.numbers(propensity, "propensity")
-    outside = (probability <= 0) | (probability >= 1)
-    if outside.any():
-        raise ValueError(
-            "propensity must lie strictly between 0 and 1, but does not in "
-            f"{rows.where(outside, probability)}. {advice}"
-        )
-    return probability
-
-
 def check_propensity_arm(
     probability: np.ndarray, treated: np.ndarray, weight: np.ndarray, cluster: np.ndarray | None
 ) -> None:
@@ -96,16 +75,15 @@ def check_propensity_arm(
         )
 
 
-def check_arm_weights(treated: np.ndarray, weight: np.ndarray) -> None:
+def check_arm_weights(arm: np.ndarray, weight: np.ndarray, labels: tuple[Any, ...]) -> None:
     """Refuse weights that all but remove an arm: no propensity is fitted so near 0 or 1."""
-    for arm, members in ("control", ~treated), ("treated", treated):
-        share = np.average(members, weights=weight)
-        if share < min(MIN_ARM_WEIGHT, members.mean() / 2):
-            raise ValueError(
-                f"sample_weight leaves the {arm} arm {share:.2g} of the total weight, where at "
-                f"least {MIN_ARM_WEIGHT:g} is needed. Rescale that arm's weights, or cap the "
-                "largest in the other."
-            )
+    shares = np.bincount(arm, weight) / weight.sum()
+    for k in np.flatnonzero(shares < np.minimum(MIN_ARM_WEIGHT, np.bincount(arm) / len(arm) / 2)):
+        raise ValueError(
+            f"sample_weight leaves {arm_name(labels, k)} {shares[k]:.2g} of the total weight, "
+            f"where at least {MIN_ARM_WEIGHT:g} is needed. Rescale that arm's weights, or cap the "
+            "largest in the others."
+        )
 
 
 def check_cluster_count(cluster: np.ndarray) -> None:
@@ -117,22 +95,23 @@ def check_cluster_count(cluster: np.ndarray) -> None:
         )
 
 
-def check_arms(treated: np.ndarray, cluster: np.ndarray | None, labels: tuple[Any, ...]) -> None:
+def check_arms(
+    arm: np.ndarray, cluster: np.ndarray | None, labels: tuple[Any, ...], role: str = "treatment"
+) -> None:
     """Each arm needs enough rows, spread over enough clusters, to be split and held out."""
-    for arm, label, members in zip(
-        ("control", "treated"), labels, (~treated, treated), strict=True
-    ):
-        if (count := np.count_nonzero(members)) < MIN_ROWS_PER_ARM:
+    for k, count in enumerate(np.bincount(arm, minlength=len(labels))):
+        if count < MIN_ROWS_PER_ARM:
+            advice = " Merge it with another, or drop its rows." if len(labels) > 2 else ""
             raise ValueError(
-                f"treatment has too few rows in the {arm} arm ({show(label)}): {count} of "
-                f"{len(treated):,}. Each arm needs at least {MIN_ROWS_PER_ARM} rows of positive "
-                "weight, and many more to show how effects vary."
+                f"{role} has too few rows in {arm_name(labels, k)}: {count} of {len(arm):,}. "
+                f"Each arm needs at least {MIN_ROWS_PER_ARM} rows of positive weight, and many "
+                f"more to show how effects vary.{advice}"
             )
         if cluster is None:
             continue
-        if (count := np.count_nonzero(np.bincount(cluster[members]))) < MIN_CLUSTERS_PER_ARM:
+        if (count := np.count_nonzero(np.bincount(cluster[arm == k]))) < MIN_CLUSTERS_PER_ARM:
             raise ValueError(
-                f"groups has too few clusters with rows of the {arm} arm ({show(label)}): {count}. "
-                f"Each arm needs at least {MIN_CLUSTERS_PER_ARM}, or the treatment's effect "
+                f"groups has too few clusters with rows of {arm_name(labels, k)}: {count}. "
+                f"Each arm needs at least {MIN_CLUSTERS_PER_ARM}, or the {role}'s effect "
                 "cannot be told from the differences between clusters."
             )

@@ -2,39 +2,47 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from scipy.special import rel_entr
 
 from hterf._input.schema import Schema
+from hterf._input.treatment import arm_name
+
+type Sides = tuple[np.ndarray, np.ndarray]
 
 _SCREENED_ROWS = 32
 _FALSE_ALARM = 1e-4  # the chance, over all columns, of refusing a coincidence
 _NEAR = 0.1  # a near copy's squared error in the treatment, as a share of the propensity's
 
 
-def check_leaks(
-    schema: Schema, X: np.ndarray, y: np.ndarray, treated: np.ndarray, cluster: np.ndarray | None
+def check_separation(
+    schema: Schema,
+    X: np.ndarray,
+    arm: np.ndarray,
+    cluster: np.ndarray | None,
+    labels: tuple[Any, ...],
+    role: str,
 ) -> None:
-    for position in _relabellings(X, treated):
-        raise ValueError(
-            f"Column {schema.names[position]!r} of X is the treatment: it has one value in "
-            "the treated rows and another in the controls, so the arms have no overlap. "
-            "Drop it from X."
-        )
-    for position in _outcome_copies(schema, X, y, cluster):
-        raise ValueError(
-            f"Column {schema.names[position]!r} of X is the outcome: it gives away y in every "
-            "row. Drop it from X, with anything else measured after the treatment."
-        )
-    for position, n_kinds in _separators(X, schema.n_levels, treated):
-        if _chance_of_separation(n_kinds, treated, cluster) * X.shape[1] < _FALSE_ALARM:
+    """Refuse a column on which some arm never meets the control."""
+    control = np.flatnonzero(arm == 0)
+    for k in range(1, len(labels)):
+        sides = np.flatnonzero(arm == k), control
+        for position in _relabellings(X, sides):
             raise ValueError(
-                f"There is no overlap: column {schema.names[position]!r} decides the treatment, so "
-                "no treated row has a comparable control. If it is an id, records the treatment "
-                f"or follows from it, drop it. {groups_advice(cluster)}Otherwise these data cannot "
-                "show the effect."
+                f"Column {schema.names[position]!r} of X is the {role}: it has one value in "
+                f"{arm_name(labels, k)} and another in the control, so they have no overlap. "
+                "Drop it from X."
             )
+        for position, n_kinds in _separators(X, schema.n_levels, sides):
+            if _chance_of_separation(n_kinds, sides, cluster) * X.shape[1] < _FALSE_ALARM:
+                raise ValueError(
+                    f"There is no overlap: column {schema.names[position]!r} decides the {role}, "
+                    f"so no row of {arm_name(labels, k)} has a comparable control. If it is an id, "
+                    f"records the {role} or follows from it, drop it. {groups_advice(cluster)}"
+                    "Otherwise these data cannot show the effect."
+                )
 
 
 def check_near_copies(
@@ -83,13 +91,12 @@ def _guesses(X: np.ndarray, treated: np.ndarray) -> Iterator[tuple[int, np.ndarr
 
 
 def _separators(
-    X: np.ndarray, n_levels: np.ndarray, treated: np.ndarray
+    X: np.ndarray, n_levels: np.ndarray, arms: Sides
 ) -> Iterator[tuple[int, list[int]]]:
     """The columns on which the arms never meet, with the kinds of row in each arm.
 
     A kind is a level of a category, or one side of a threshold.
     """
-    arms = np.flatnonzero(treated), np.flatnonzero(~treated)
     few = [X[_spread(rows)] for rows in arms]
     for position in np.flatnonzero(_apart(*few) & (n_levels == 0)):
         if _apart(*(X[rows, position] for rows in arms)):
@@ -108,54 +115,22 @@ def _apart(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     return ~meet & ~(np.isnan(one).any(axis=0) & np.isnan(other).any(axis=0))
 
 
-def _chance_of_separation(
-    n_kinds: list[int], flag: np.ndarray, cluster: np.ndarray | None
-) -> float:
+def _chance_of_separation(n_kinds: list[int], sides: Sides, cluster: np.ndarray | None) -> float:
     """That, by lot, every row or cluster after the first of its kind has the same `flag`."""
-    sizes = [
-        int(np.count_nonzero(side if cluster is None else np.bincount(cluster[side])))
-        for side in (flag, ~flag)
-    ]
+    sizes = [len(side if cluster is None else np.unique(cluster[side])) for side in sides]
     return math.prod(
         (size / sum(sizes)) ** max(size - kinds, 0) for size, kinds in zip(sizes, n_kinds)
     )
 
 
-def _relabellings(X: np.ndarray, flag: np.ndarray) -> Iterator[int]:
+def _relabellings(X: np.ndarray, sides: Sides) -> Iterator[int]:
     """The columns that have one value where `flag` is set and another where it is not."""
-    sides = np.flatnonzero(flag), np.flatnonzero(~flag)
     candidates = ~_same(X[sides[0][0]], X[sides[1][0]])
     for side in sides:
         candidates &= _same(X[_spread(side)], X[side[0]]).all(axis=0)
     for position in np.flatnonzero(candidates):
         if all(_same(X[side, position], X[side[0], position]).all() for side in sides):
             yield int(position)
-
-
-def _outcome_copies(
-    schema: Schema, X: np.ndarray, y: np.ndarray, cluster: np.ndarray | None
-) -> Iterator[int]:
-    """The columns equal to y, also after rounding to float32 or recoding its two values."""
-    low, high = y.argmin(), y.argmax()
-    if y[low] == y[high]:
-        return
-    screened = np.append(_spread(np.arange(len(y))), [low, high])
-    with np.errstate(over="ignore"):
-        for position in np.flatnonzero(_rounds_to(X[screened], y[screened, None]).all(axis=0)):
-            column = X[:, position]
-            if column[low] != column[high] and _rounds_to(column, y).all():
-                yield int(position)
-    if ((y == y[low]) | (y == y[high])).all():
-        is_high = y == y[high]
-        for copy in _relabellings(X, is_high):
-            # With a rare event or few rows, a numeric flag can coincide with y.
-            chance = _chance_of_separation([1, 1], is_high, cluster) * X.shape[1]
-            if schema.columns[copy].levels or chance < _FALSE_ALARM:
-                yield copy
-
-
-def _rounds_to(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return (x == y) | (x == y.astype(np.float32)) | (x.astype(np.float32) == y)
 
 
 def _same(a: np.ndarray, b: np.ndarray) -> np.ndarray:

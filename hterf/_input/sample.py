@@ -1,17 +1,24 @@
 """Checked training data: the one record that every estimator fits from."""
 
+from collections.abc import Callable
+from copy import replace
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from hterf._input import checks
+from hterf._input.column import as_label
 from hterf._input.column_types import check_names, infer_column
-from hterf._input.leaks import check_leaks, check_near_copies
+from hterf._input.copies import check_copies
+from hterf._input.leaks import check_near_copies, check_separation
+from hterf._input.propensity import read_propensity
 from hterf._input.schema import Schema
 from hterf._input.table import InputTable, is_plain, read_table
-from hterf._input.treatment import read_treatment
-from hterf._input.vectors import Rows, renumber
+from hterf._input.times import read_event, read_horizon, read_times
+from hterf._input.treatment import MAX_ARMS, read_amounts, read_arms
+from hterf._input.vectors import Rows, column_name, renumber
 
 
 @dataclass(frozen=True)
@@ -32,7 +39,8 @@ class Sample:
     cluster
         (n,) intp codes 0, 1, ... in order of first appearance, or None.
     propensity
-        (n, arms) float64 in (0, 1) as the user gave it, summing to 1 in each row, or None.
+        (n, arms) float64 as the user gave it, summing to 1 in each row, or None. Only with
+        more than two arms can it be 0, and never for the control or for the row's own arm.
     treatments
         The arms' labels, control first. Empty where there are no arms.
     kept
@@ -47,6 +55,12 @@ class Sample:
         (n,) float64: the treatment that was taken, where there is an instrument.
     event
         (n,) bool, where y is a time: False if it is censored.
+    horizon
+        Where y is a time: the time up to which arms are compared, in y's unit.
+    time_unit
+        "days" if y and the horizon were timedeltas.
+    outcome_name
+        The name of the column that y came from, if it had one.
     """
 
     schema: Schema
@@ -63,11 +77,19 @@ class Sample:
     dose: np.ndarray | None = None
     uptake: np.ndarray | None = None
     event: np.ndarray | None = None
+    horizon: float | None = None
+    time_unit: str | None = None
+    outcome_name: str | None = None
 
     @property
     def treated(self) -> np.ndarray:
         """(n,) bool: in any arm but the control."""
         return self.arm > 0
+
+    @property
+    def assigned(self) -> str:
+        """The argument that `arm` or `dose` came from."""
+        return "treatment" if self.uptake is None else "instrument"
 
     @property
     def binary_outcome(self) -> bool:
@@ -81,21 +103,26 @@ class Sample:
     def take(self, rows: np.ndarray) -> Sample:
         """The sample of some rows, given as positions or as a mask."""
         y = self.y[rows]
-        return Sample(
-            schema=self.schema,
+        return replace(
+            self,
             X=np.ascontiguousarray(self.X[rows]),
             y=y,
             arm=self.arm[rows],
             weight=_with_mean_one(self.weight[rows]),
             cluster=None if self.cluster is None else renumber(self.cluster[rows]),
             propensity=None if self.propensity is None else self.propensity[rows],
-            treatments=self.treatments,
             kept=np.ones(len(y), dtype=bool),
             dropped_X=np.empty((0, self.X.shape[1])),
+            index=None,
             dose=None if self.dose is None else self.dose[rows],
             uptake=None if self.uptake is None else self.uptake[rows],
             event=None if self.event is None else self.event[rows],
         )
+
+
+def regression_sample(X: Any, y: Any, *, sample_weight: Any = None, groups: Any = None) -> Sample:
+    """Check and encode the arguments of a plain regression."""
+    return _read_units(X, y, {}, None, sample_weight=sample_weight, groups=groups)[0]
 
 
 def causal_sample(
@@ -104,86 +131,164 @@ def causal_sample(
     treatment: Any,
     *,
     control: Any = None,
-    sample_weight: Any = None,
-    groups: Any = None,
+    most_arms: int = 2,
     propensity: Any = None,
     schema: Schema | None = None,
     treatments: tuple[Any, ...] | None = None,
+    **design: Any,
 ) -> Sample:
-    """Check and encode the arguments of a causal fit.
+    """Check and encode a study of arms. `design` is `sample_weight` and `groups`.
 
     Given a fitted model's `schema` and `treatments`, read the data as that model would.
     """
-    table, rows, weight = _read_rows(
-        X, y, sample_weight, treatment=treatment, groups=groups, propensity=propensity
-    )
+    sample, rows = _read_units(X, y, {"treatment": treatment}, schema, **design)
+    arms = read_arms(rows, treatment, control, treatments, most_arms)
+    return _guarded(_with_arms(sample, rows, *arms, propensity), schema)
+
+
+def dose_sample(
+    X: Any,
+    y: Any,
+    treatment: Any,
+    *,
+    schema: Schema | None = None,
+    treatments: tuple[Any, ...] | None = None,
+    **design: Any,
+) -> Sample:
+    """As `causal_sample`, where the treatment is a number. `treatments` is empty."""
+    sample, rows = _read_units(X, y, {"treatment": treatment}, schema, **design)
+    return _guarded(replace(sample, dose=read_amounts(rows, treatment, "treatment")), schema)
+
+
+def instrument_sample(
+    X: Any,
+    y: Any,
+    treatment: Any,
+    instrument: Any,
+    *,
+    propensity: Any = None,
+    schema: Schema | None = None,
+    treatments: tuple[Any, ...] | None = None,
+    **design: Any,
+) -> Sample:
+    """As `causal_sample`, where the instrument was assigned: as two arms, or else as a dose."""
+    vectors = {"treatment": treatment, "instrument": instrument}
+    sample, rows = _read_units(X, y, vectors, schema, **design)
+    sample = replace(sample, uptake=read_amounts(rows, treatment, "treatment"))
+    offer = read_amounts(rows, instrument, "instrument")
+    if treatments is None:
+        ends = offer.min(), offer.max()
+        treatments = tuple(map(as_label, ends)) if np.isin(offer, ends).all() else ()
+    if treatments:
+        arms = read_arms(rows, instrument, None, treatments, 2, "instrument")
+        return _guarded(_with_arms(sample, rows, *arms, propensity), schema)
+    if propensity is not None:
+        raise ValueError(
+            "propensity is the chance of an instrument's higher value, but this instrument has "
+            "more than two values. Leave propensity out."
+        )
+    return _guarded(replace(sample, dose=offer), schema)
+
+
+def survival_sample(
+    X: Any,
+    y: Any,
+    treatment: Any,
+    event: Any,
+    horizon: Any,
+    *,
+    control: Any = None,
+    propensity: Any = None,
+    schema: Schema | None = None,
+    treatments: tuple[Any, ...] | None = None,
+    **design: Any,
+) -> Sample:
+    """As `causal_sample`, where y is a time that may be censored."""
+    horizon, unit = read_horizon(horizon)
+    vectors = {"treatment": treatment, "event": event}
+    sample, rows = _read_units(X, y, vectors, schema, partial(read_times, unit=unit), **design)
+    sample = replace(sample, event=read_event(rows, event), horizon=horizon, time_unit=unit)
+    arms = read_arms(rows, treatment, control, treatments, MAX_ARMS)
+    return _guarded(_with_arms(sample, rows, *arms, propensity), schema)
+
+
+def _read_outcome(rows: Rows, y: Any) -> np.ndarray:
+    return rows.numbers(y, "y")
+
+
+def _read_units(
+    X: Any,
+    y: Any,
+    vectors: dict[str, Any],
+    schema: Schema | None,
+    read_outcome: Callable[[Rows, Any], np.ndarray] = _read_outcome,
+    *,
+    sample_weight: Any = None,
+    groups: Any = None,
+) -> tuple[Sample, Rows]:
+    """The sample without a treatment, and the rows against which to read the other `vectors`."""
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    table = read_table(X)
+    checks.check_shape(table.n_rows, table.n_columns)
     if schema is not None:
         schema.locate(table)
-    outcome = rows.numbers(y, "y")
-    treated, treatments = read_treatment(rows, treatment, control, treatments)
+    rows = Rows.of(table.n_rows, X=X, y=y, sample_weight=sample_weight, **vectors, groups=groups)
+    weight = checks.read_weights(rows, sample_weight)
+    if not weight.all():
+        rows = rows._replace(kept=weight > 0)
+        weight = weight[rows.kept]
+    outcome = read_outcome(rows, y)
     cluster = _read_clusters(rows, groups)
-    checks.check_arms(treated, cluster, treatments)
-    checks.check_arm_weights(treated, weight)
-    probability = None
-    if propensity is not None:
-        probability = checks.read_propensity(rows, propensity)
-        checks.check_propensity_arm(probability, treated, weight, cluster)
-    fitting = schema is None
     schema, features, dropped = _read_features(X, table, rows, schema)
-    if fitting:
-        check_leaks(schema, features, outcome, treated, cluster)
-    if fitting and probability is not None:
-        check_near_copies(schema, features, treated, weight, cluster, probability)
-    return Sample(
-        schema=schema,
-        X=features,
-        y=outcome,
-        arm=treated.astype(np.intp),
-        weight=weight,
-        cluster=cluster,
-        propensity=None if probability is None else np.column_stack([1 - probability, probability]),
-        treatments=treatments,
-        kept=_kept(rows),
-        dropped_X=dropped,
-        index=rows.labels,
-    )
-
-
-def regression_sample(X: Any, y: Any, *, sample_weight: Any = None, groups: Any = None) -> Sample:
-    """Check and encode the arguments of a plain regression."""
-    table, rows, weight = _read_rows(X, y, sample_weight, groups=groups)
-    outcome = rows.numbers(y, "y")
-    cluster = _read_clusters(rows, groups)
-    schema, features, dropped = _read_features(X, table, rows, None)
-    return Sample(
+    sample = Sample(
         schema=schema,
         X=features,
         y=outcome,
         arm=np.zeros(len(outcome), np.intp),
-        weight=weight,
+        weight=_with_mean_one(weight),
         cluster=cluster,
         propensity=None,
         treatments=(),
         kept=_kept(rows),
         dropped_X=dropped,
         index=rows.labels,
+        outcome_name=column_name(y),
     )
+    return sample, rows
 
 
-def _read_rows(
-    X: Any, y: Any, sample_weight: Any, **others: Any
-) -> tuple[InputTable, Rows, np.ndarray]:
-    """X unread, the rows of positive weight, and their weights."""
-    if y is None:
-        raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    table = read_table(X)
-    checks.check_shape(table.n_rows, table.n_columns)
-    rows = Rows.of(table.n_rows, X=X, y=y, sample_weight=sample_weight, **others)
-    weight = checks.read_weights(rows, sample_weight)
-    if not weight.all():
-        rows = rows._replace(kept=weight > 0)
-        weight = weight[rows.kept]
-    return table, rows, _with_mean_one(weight)
+def _with_arms(
+    sample: Sample, rows: Rows, arm: np.ndarray, labels: tuple[Any, ...], propensity: Any
+) -> Sample:
+    checks.check_arms(arm, sample.cluster, labels, sample.assigned)
+    checks.check_arm_weights(arm, sample.weight, labels)
+    if propensity is not None:
+        propensity = read_propensity(rows, propensity, arm, labels)
+        if len(labels) == 2:
+            checks.check_propensity_arm(propensity[:, 1], arm > 0, sample.weight, sample.cluster)
+    return replace(sample, arm=arm, treatments=labels, propensity=propensity)
+
+
+def _guarded(sample: Sample, fitted: Schema | None) -> Sample:
+    """Refuse training data whose columns give away what was assigned or what followed."""
+    if fitted is not None:
+        return sample
+    schema, X, cluster = sample.schema, sample.X, sample.cluster
+    check_separation(schema, X, sample.arm, cluster, sample.treatments, sample.assigned)
+    for role, values in (
+        (sample.assigned, sample.dose),
+        ("treatment", sample.uptake),
+        ("outcome", sample.y),
+        ("event", sample.event),
+    ):
+        if values is not None:
+            check_copies(schema, X, values.astype(np.float64, copy=False), cluster, role)
+    if sample.propensity is not None and len(sample.treatments) == 2:
+        check_near_copies(
+            schema, X, sample.treated, sample.weight, cluster, sample.propensity[:, 1]
+        )
+    return sample
 
 
 def _read_clusters(rows: Rows, groups: Any) -> np.ndarray | None:

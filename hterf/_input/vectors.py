@@ -64,6 +64,10 @@ class Rows(NamedTuple):
                 f"{name} holds integers beyond 2**53, such as {np.abs(values.data).max()}, and "
                 "some are equal as floats. Subtract a common offset, or convert it to floats."
             )
+        return self.finite(numbers, name)
+
+    def finite(self, numbers: np.ndarray, name: str) -> np.ndarray:
+        """The same numbers, of the rows that are kept, unless some are missing."""
         finite = np.isfinite(numbers)
         if not finite.all():
             raise ValueError(
@@ -147,14 +151,17 @@ class Rows(NamedTuple):
             )
 
 
+def column_name(vector: Any) -> str | None:
+    """The name of the column that an argument was taken from."""
+    names = list(getattr(vector, "column_names", getattr(vector, "columns", [])))
+    name = names[0] if len(names) == 1 else getattr(vector, "name", None)
+    return name if isinstance(name, str) and name else None
+
+
 def titled(vector: Any, name: str) -> str:
     """The argument's name for a message, with that of the column it was taken from."""
-    column = getattr(vector, "name", None)
-    return (
-        f"{name} (column {column!r})"
-        if isinstance(column, str) and column not in ("", name)
-        else name
-    )
+    column = column_name(vector)
+    return name if column in (None, name) else f"{name} (column {column!r})"
 
 
 def renumber(ids: np.ndarray) -> np.ndarray:

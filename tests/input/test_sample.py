@@ -429,7 +429,7 @@ TOOK = W ^ (np.arange(N) % 99 == 0)
 )
 def test_a_near_copy_of_the_treatment_contradicts_a_given_propensity(column):
     with pytest.raises(ValueError, match=r"'v' of X is nearly the treatment.*98\.8%.*50\.0%"):
-        causal_sample(X.assign(v=column), Y + 1, W, propensity=0.5)
+        causal_sample(X.assign(v=column), Y[::-1], W, propensity=0.5)
 
 
 @pytest.mark.parametrize("groups", [None, np.arange(N) // 2])
@@ -472,5 +472,5 @@ def test_weights_that_all_but_remove_an_arm_are_refused(arm, label):
     X, y = np.random.default_rng(0).normal(size=(2, 40))
     treatment = np.arange(40) % 2
     causal_sample(X[:, None], y, treatment, sample_weight=np.where(treatment == arm, 1e-5, 1))
-    with pytest.raises(ValueError, match=f"leaves the {label} arm 1e-08 of the total weight"):
+    with pytest.raises(ValueError, match=f"leaves the {label} arm .* 1e-08 of the total weight"):
         causal_sample(X[:, None], y, treatment, sample_weight=np.where(treatment == arm, 1e-8, 1))

@@ -1,0 +1,87 @@
+"""Refuse a column of X that is a monotone copy of the outcome or of an amount of treatment."""
+
+import numpy as np
+
+from hterf._input.column_types import FEW_LEVELS
+from hterf._input.schema import Schema
+
+SCREENED_ROWS = 1000
+
+# Last month's outcome, correlated at 0.999, keeps the order of 30 rows once in some hundreds of
+# samples. To be exactly linear in it, or equal to it, takes fewer.
+_ROWS_IN_ORDER, _ROWS_IN_LINE = 30, 3
+# Rounding cuts between neighbouring values. Kinds of row that truly differ leave a wider gap.
+_WIDE_GAP = 10  # in mean gaps
+
+
+def check_copies(
+    schema: Schema, X: np.ndarray, values: np.ndarray, cluster: np.ndarray | None, role: str
+) -> None:
+    """`role` names `values` in the message: "outcome", "treatment", "instrument"..."""
+    few = spread(np.arange(len(values)))
+    cut = min(np.median(values[few]), np.nextafter(values.max(), -np.inf))
+    low, high = (spread(np.flatnonzero(side)) for side in (values <= cut, values > cut))
+    if not len(low):
+        return
+    for position in np.flatnonzero(_may_be_in_order(X[low], X[high], schema.n_levels)):
+        if _is_copy(X[:, position], schema.n_levels[position] > 0, values, cluster):
+            raise ValueError(
+                f"Column {schema.names[position]!r} of X is the {role}, or is tied to it by a "
+                "formula: one of the two gives away the other in every row. Drop it from X, with "
+                "anything else measured after the treatment."
+            )
+
+
+def spread(rows: np.ndarray) -> np.ndarray:
+    """Some of the rows, which rule out nearly every column before it is read in full."""
+    return rows[:: len(rows) // SCREENED_ROWS + 1]
+
+
+def _may_be_in_order(low: np.ndarray, high: np.ndarray, n_levels: np.ndarray) -> np.ndarray:
+    """For each column, whether two sets of rows share one value at most, and differ."""
+    least, most = np.fmin.reduce, np.fmax.reduce  # NaN only if every value is
+    cross = (least(low) < most(high)) & (least(high) < most(low))
+    constant = (low == low[0]).all(axis=0) & (high == low[0]).all(axis=0)
+    candidates = ~cross & ~constant & (n_levels == 0)
+    for position in np.flatnonzero((n_levels > 0) & (n_levels <= FEW_LEVELS)):
+        candidates[position] = len(np.intersect1d(low[:, position], high[:, position])) <= 1
+    return candidates
+
+
+def _is_copy(
+    column: np.ndarray, is_category: bool, values: np.ndarray, cluster: np.ndarray | None
+) -> bool:
+    """Whether either is a monotone function of the other, in more rows than chance explains."""
+    if is_category or np.fmin.reduce(column) == np.fmax.reduce(column):
+        # Labels have no order, nor has a flag that is set or missing: take that of `values`.
+        level = np.unique(column, return_inverse=True)[1]
+        column = (np.bincount(level, values) / np.bincount(level))[level]
+    present = np.flatnonzero(np.isfinite(column))
+    for sign in (1, -1):
+        order = present[np.lexsort((sign * column[present], values[present]))]
+        x, y = sign * column[order], values[order]
+        if (x[1:] >= x[:-1]).all():
+            break
+    else:
+        return False
+
+    x_steps, y_steps = x[1:] > x[:-1], y[1:] > y[:-1]
+    if not (x_steps.any() and y_steps.any()):
+        return False
+    if (x_steps >= y_steps).all():
+        coarse = y
+    elif (y_steps >= x_steps).all():
+        coarse = x
+        if np.diff(y)[x_steps].min() > _WIDE_GAP * np.ptp(y) / y_steps.sum():
+            return False
+    else:
+        return False
+
+    level = np.unique(coarse, return_inverse=True)[1]
+    unusual = order[level != np.bincount(level).argmax()]
+    count = len(unusual if cluster is None else np.unique(cluster[unusual]))
+    with np.errstate(all="ignore"):
+        if not is_category and len(order) == len(values) and np.array_equal(column, values):
+            return True
+        in_line = np.allclose((x - x[0]) / np.ptp(x), (y - y[0]) / np.ptp(y), rtol=0, atol=1e-6)
+    return count >= (_ROWS_IN_LINE if in_line else _ROWS_IN_ORDER)
