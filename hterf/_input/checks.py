@@ -80,7 +80,7 @@ def check_arm_weights(arm: np.ndarray, weight: np.ndarray, labels: tuple[Any, ..
     shares = np.bincount(arm, weight) / weight.sum()
     for k in np.flatnonzero(shares < np.minimum(MIN_ARM_WEIGHT, np.bincount(arm) / len(arm) / 2)):
         raise ValueError(
-            f"sample_weight leaves {arm_name(labels, k)} {shares[k]:.2g} of the total weight, "
+            f"sample_weight leaves {arm_name(labels, int(k))} {shares[k]:.2g} of the total weight, "
             f"where at least {MIN_ARM_WEIGHT:g} is needed. Rescale that arm's weights, or cap the "
             "largest in the others."
         )

@@ -51,7 +51,7 @@ def _by_label(
     propensity: Any, labels: tuple[Label, ...], n_rows: int
 ) -> list[tuple[Any, Any]] | None:
     """The keys and values of a mapping, of a frame of several columns, or of a Series of shares."""
-    shape = getattr(propensity, "shape", ())
+    shape: tuple[int, ...] = getattr(propensity, "shape", ())
     if len(shape) == 2 and shape[1] > 1 and not isinstance(propensity, np.ndarray):
         return [(name, propensity[name]) for name in _column_names(propensity)]
     if hasattr(propensity, "items") and shape in ((), (len(labels),)) and shape != (n_rows,):

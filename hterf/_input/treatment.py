@@ -70,7 +70,7 @@ def read_amounts(rows: Rows, amounts: Any, name: str) -> np.ndarray:
 def check_one_column(vector: Any, name: str, advice: str) -> None:
     if vector is None:
         raise ValueError(f"{name} is required: pass {name}=, with one value per row.")
-    shape = getattr(vector, "shape", ())
+    shape: tuple[int, ...] = getattr(vector, "shape", ())
     if isinstance(vector, (list, tuple)) and vector:
         shape = (len(vector), *np.shape(vector[0]))
     if len(shape) == 2 and shape[1] > 1:
