@@ -35,7 +35,7 @@ def to_onnx(model: Any, path: Path) -> None:
     model : Scorer or fitted forest
     path : str or path
     """
-    fitted, schema, treatments = as_scorer(model)._contents
+    fitted, schema, treatments, *_ = as_scorer(model)._contents
     graph = _Graph(taken=set(schema.names))
     estimate = _estimate(graph, fitted, _inputs(graph, schema), schema.n_levels)
     if fitted.bound < math.inf:

@@ -262,7 +262,9 @@ def _fit_shard(
 ) -> tuple[SumModel, dict[str, Average | str], float, int]:
     """The model, each target's average or why it has none, the total weight and the rows."""
     sample = shard.sample(schema=common[0], treatments=common[1])
-    forest = clone(forest)._fit_sample(sample)
+    forest = clone(forest)
+    forest._is_shard = True
+    forest._fit_sample(sample)
     averages: dict[str, Average | str] = {}
     for target in TARGETS:
         try:

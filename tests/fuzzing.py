@@ -8,20 +8,25 @@ That runs under a cap on memory, so on Linux only. test_file_format.py runs a se
 import faulthandler
 import json
 import math
+import re
 import sys
 import time
 from collections import Counter
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
-from saved_models import random_ensemble, random_forest, random_rows
+from saved_models import random_ensemble, random_forest, random_model, random_rows
 
 import hterf
 from hterf._input.column import Column
 from hterf._input.schema import Schema
 from hterf._scoring import model
 from hterf._scoring.container import CHECKSUM, PREFIX, seal
+from hterf._scoring.drift import Profile
 from hterf._scoring.file_format import Contents, from_bytes, to_bytes
 from hterf._scoring.forest import Cells
+from hterf._scoring.shapley import Background
 
 MEMORY_CAP = 1 << 30
 ODD_VALUES = [
@@ -54,7 +59,20 @@ def originals():
         if columns is narrow:
             models += [model.SumModel.of(effect), model.SlopeModel(moments, 2.0, 2)]
         files += [to_bytes(Contents(fitted, schema, ("no", "yes"))) for fitted in models]
-    return files
+    for doses in (None, np.array([0.0, 1, 3])):
+        files.append(to_bytes(whole_contents(rng, narrow, doses)))
+    return [*files, (Path(__file__).parent / "data" / "version_1_sharded.hterf").read_bytes()]
+
+
+def whole_contents(rng, columns, doses):
+    """Three arms, or a dose, with all that format 2 adds."""
+    columns = [*columns[:3], replace(columns[3], spellings=("u ",), omitted=("number",))]
+    schema = Schema(tuple(columns), named=True, needed=(True, False, True, True, True))
+    fitted = random_model(rng, schema.n_levels, doses)
+    X = random_rows(rng, schema.n_levels, 40)
+    backgrounds = tuple(Background.of(term.mean, X, 1) for term in fitted.terms)
+    profile, arms = Profile.of(schema, X, np.isnan(X)), ("a", "b", "c") * (doses is None)
+    return Contents(fitted, schema, arms, backgrounds, profile, {"notes": {"owner": ["me"]}})
 
 
 def opened(content):
@@ -109,7 +127,8 @@ def mutant(rng, content):
         else:
             parsed = mutate_json(rng, parsed)
     header = json.dumps(parsed).encode()
-    return seal(mutate_bytes(rng, header) if rng.random() < 0.1 else header, arrays)
+    header = mutate_bytes(rng, header) if rng.random() < 0.1 else header
+    return seal(header, arrays, version=PREFIX.unpack_from(content)[1])
 
 
 def assert_safe(forest, n_levels):
@@ -128,29 +147,34 @@ def assert_safe(forest, n_levels):
 
 def exercise(rng, contents):
     fitted, n_levels = contents.model, contents.schema.n_levels
-    if isinstance(fitted, model.SlopeModel):
-        forests, ensembles = [fitted.forest], []
-    elif fitted.terms[0].spread is None:
-        forests, ensembles = [], [fitted.terms[0].mean]
-    else:
-        forests, ensembles = (
-            [fitted.terms[0].spread.bags.forest],
-            [fitted.terms[0].mean, *fitted.terms[0].spread.biases],
-        )
-    for forest in forests + [ensemble.forest for ensemble in ensembles]:
+
+    def safe_curve(column, curve):
+        assert 0 <= column < len(n_levels) and len(curve.knots) == len(curve.heights) >= 2
+        return curve
+
+    def safe_forest(forest):
         assert_safe(forest, n_levels)
-    assert all(set(part.trend.columns) <= set(range(len(n_levels))) for part in ensembles)
-    assert all(0 <= 2 * part.trend.n_products <= len(part.trend.columns) for part in ensembles)
+        return forest
 
     cells = Cells.of(random_rows(rng, n_levels, 16), n_levels)
     scorer = hterf.Scorer(from_bytes(to_bytes(contents)))
+    blank = np.full((2, len(n_levels)), None)
+    doses = getattr(getattr(fitted, "outcomes", None), "doses", None)
     with np.errstate(all="ignore"):  # finite values may still overflow in a sum
+        model.transformed(fitted, safe_curve, safe_forest)
         model.predict(fitted, cells, 1)
         scorer.predict_one(dict.fromkeys(scorer.feature_names))
-        try:
-            model.predict_interval(fitted, cells, 0.9, 1)
-        except ValueError as error:
-            assert "intervals" in str(error)
+        for call in (
+            lambda: model.predict_interval(fitted, cells, 0.9, 1),
+            lambda: model.predict_outcomes(fitted, cells, doses, 1),
+            lambda: (scorer.shap_values(blank), scorer.expected_value),
+            lambda: (repr(scorer.drift(blank)), scorer.unfamiliar(blank)),
+            lambda: scorer.metadata,
+        ):
+            try:
+                call()
+            except ValueError as error:
+                assert re.search("intervals|format 1|no exact SHAP", str(error))
 
 
 def fuzz(seed):

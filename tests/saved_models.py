@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from hterf._scoring.forest import SHARED_SETS, Forest
-from hterf._scoring.model import Ensemble
+from hterf._scoring.model import Ensemble, Outcomes, Spread, SumModel, Term
 from hterf._scoring.trend import Curve, Trend
 
 START = pd.Timestamp("2024-01-01")
@@ -92,6 +92,23 @@ def random_ensemble(rng, n_levels, n_trees=4, n_splits=12):
     return Ensemble(
         rng.normal(), Trend.of(curves, products), random_forest(rng, n_levels, n_trees, n_splits)
     )
+
+
+def random_model(rng, n_levels, doses=None):
+    """Three arms with a shared term and one for each departure; or a slope with two bends."""
+
+    def part():
+        return random_ensemble(rng, n_levels, 2, 4)
+
+    terms = tuple(Term(part(), Spread(0.1, part(), (part(),))) for _ in range(3))
+    if doses is not None:
+        offsets = np.column_stack([doses, doses**2, doses**3])
+        return SumModel(
+            terms, np.eye(3, 1), Outcomes(Term(part()), offsets, -np.inf, np.inf, doses)
+        )
+    loadings = np.array([[1.0, 1], [1, 0], [0, -2]])
+    offsets = np.vstack([np.zeros(3), loadings.T]) - 0.25
+    return SumModel(terms, loadings, Outcomes(Term(part()), offsets, -100.0, 100.0))
 
 
 def random_rows(rng, n_levels, n_rows):

@@ -49,11 +49,18 @@ class Estimator(BaseEstimator):
         -------
         ndarray of shape (n_samples,)
         """
+        return self._predict(X)
+
+    def _predict(self, X: Any) -> np.ndarray:
         return self._predict_encoded(self._encode(X))
 
     def _fit(self, grower: Grower) -> dict[str, Any]:
         """The fitted attributes. It sets none, so that a failed fit leaves the last one whole."""
         raise NotImplementedError
+
+    def _finish(self, sample: Sample, fitted: dict[str, Any]) -> dict[str, Any]:
+        """What a family of estimators does to the result of each one's `_fit`."""
+        return fitted
 
     def _predict_encoded(self, X: np.ndarray) -> np.ndarray:
         raise NotImplementedError
@@ -62,7 +69,7 @@ class Estimator(BaseEstimator):
         thread_count(self.n_jobs)
         seed = draw_seed(self.random_state)
         with open_grower(sample, seed, self.n_jobs, getattr(self, "verbose", False)) as grower:
-            fitted = self._fit(grower)
+            fitted = self._finish(sample, self._fit(grower))
         self.__dict__.pop("feature_names_in_", None)
         self.__dict__.update({"_sample": sample, "_seed": seed, "_cache": {}} | fitted)
         self.n_features_in_ = sample.X.shape[1]

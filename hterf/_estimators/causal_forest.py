@@ -98,7 +98,7 @@ class CausalForest(CausalEstimator, IntervalForest):
         ndarray of shape (n_samples, 2)
             In the order of `treatments_`: control first. The difference is `predict(X)`.
         """
-        return model.predict_outcomes(self._model, self._cells(self._encode(X)), None, self.n_jobs)
+        return self._predict_outcomes(X)
 
     def _fit(self, grower: Grower) -> dict[str, Any]:
         sample, (n_rows, n_columns) = grower.sample, grower.sample.X.shape

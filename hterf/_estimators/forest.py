@@ -1,8 +1,11 @@
 """What the forests share: a model to score with, out-of-bag results and importances."""
 
 import math
+from collections.abc import Mapping
+from dataclasses import replace
+from importlib import import_module
 from numbers import Real
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from sklearn.utils.metaestimators import available_if
@@ -12,38 +15,38 @@ from hterf._estimators.base import Estimator
 from hterf._forest.importance import depth_weighted_importance
 from hterf._input.arguments import count
 from hterf._input.sample import Sample
-from hterf._scoring import model, shapley
+from hterf._input.schema import Schema
+from hterf._scoring import model, privacy
 from hterf._scoring.container import Path
+from hterf._scoring.drift import Drift, Profile
 from hterf._scoring.file_format import Contents
 from hterf._scoring.forest import Cells
-from hterf._scoring.scorer import Scorer
-
-
-class _NotAvailableError(ValueError, AttributeError):
-    """An AttributeError too, since a notebook reads every attribute to show an estimator."""
+from hterf._scoring.scorer import NotAvailableError, Scorer, check_is_a_sum
+from hterf._scoring.shapley import Background
 
 
 def _is_a_sum(forest: ForestEstimator) -> bool:
-    if isinstance(getattr(forest, "_model", None), model.SlopeModel):
-        raise AttributeError(
-            "GRF's estimate is a ratio, not a sum of leaves, so it has no exact SHAP values. "
-            "Use CausalForest or HTERF."
-        )
-    return True
+    return not hasattr(forest, "_model") or bool(check_is_a_sum(forest._model))
 
 
 class ForestEstimator(Estimator):
-    """`_fit` gives `_model` and `_split_counts`, and `_out_of_bag` the training rows' estimates."""
+    """`_fit` gives `_model` and `_split_counts`, and `_out_of_bag` the training rows' estimates.
+
+    If the model needs only some columns, `_fit` also gives their positions as `_model_columns`.
+    """
 
     _model: model.Model
+    _schema: Schema  # the model's: it lacks the sample's rare labels, and perhaps some columns
+    _metadata: dict[str, Any]
     _split_counts: np.ndarray  # (depths, columns)
+    _is_shard = False  # whether a label is rare is then judged over all the shards
 
     @property
     def oob_prediction_(self) -> np.ndarray:
         """Each training row's estimate, from the trees that saw neither it nor its cluster."""
         estimate = self._once("out of bag", self._out_of_bag)
         if n_missing := np.isnan(estimate).sum():
-            raise _NotAvailableError(
+            raise NotAvailableError(
                 f"{n_missing} training rows are in every tree's subsample, so they have no "
                 "out-of-bag estimate. Raise n_estimators or lower max_samples."
             )
@@ -88,51 +91,95 @@ class ForestEstimator(Estimator):
 
         Returns
         -------
-        ndarray of shape (n_samples, n_features)
-            In the order of the training columns. With `expected_value_`, a row sums to its
+        ndarray of shape (n_samples, n_features), or (n_samples, n_features, n_arms - 1)
+            In the order of the model's columns. With `expected_value_`, a row sums to its
             estimate; for a 0/1 outcome, to the effect before it is clipped to [-1, 1].
         """
-        cells = self._cells(self._encode(X))
-        return cast(model.SumModel, self._model).effects_of(
-            lambda term: shapley.shapley_values(*self._explained(term), cells, self.n_jobs)
-        )
+        return self._scorer().shap_values(X, n_jobs=self.n_jobs)
 
     @property
     def expected_value_(self) -> Any:
         """The estimate when no column is known, from which `shap_values` start."""
-        _is_a_sum(self)
-        check_is_fitted(self)
-        return cast(model.SumModel, self._model).effects_of(
-            lambda term: np.asarray(shapley.expected_value(*self._explained(term)))
-        )[()]
+        return self._scorer().expected_value
 
-    def save(self, path: Path) -> None:
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What a saved model says of itself: see `Scorer.metadata`."""
+        return self._scorer().metadata
+
+    def drift(self, X: Any) -> Drift:
+        """Say, by column, what is new, missing, out of range or shifted since training."""
+        return self._scorer().drift(X)
+
+    def unfamiliar(self, X: Any) -> np.ndarray:
+        """Flag the rows unlike any in training: see `Scorer.unfamiliar`."""
+        return self._scorer().unfamiliar(X)
+
+    def save(self, path: Path, *, notes: Any = None) -> None:
         """Write a file for `hterf.load`: the model and its columns, without the training rows.
 
         If saving fails, any older file at `path` stays whole.
+
+        Parameters
+        ----------
+        notes : text, or any value that JSON can hold, optional
+            It becomes the loaded model's `metadata["notes"]`.
         """
-        self._scorer().save(path)
+        self._scorer().save(path, notes=notes)
+
+    def _finish(self, sample: Sample, fitted: dict[str, Any]) -> dict[str, Any]:
+        """Take out of the model what its file may not show, so that the two score alike."""
+        columns = list(fitted.pop("_model_columns", range(sample.X.shape[1])))
+        schema = source = sample.schema.select(set(columns))
+        if not self._is_shard:
+            counts = privacy.level_counts(sample.schema, sample.X)
+            schema = privacy.published_schema(source, [counts[j] for j in columns])
+        result = privacy.relabelled(fitted["_model"], source, schema)
+        result = privacy.with_blurred_knots(result, schema, lambda j: sample.X[:, columns[j]])
+        if isinstance(result, model.SumModel) and result.outcomes:
+            result = replace(result, outcomes=_finished_outcomes(result.outcomes, sample))
+        return fitted | {"_model": result, "_schema": schema, "_metadata": _describe(self, sample)}
 
     def _scorer(self) -> Scorer:
-        check_is_fitted(self)
-        return Scorer(Contents(self._model, self._sample.schema, self._sample.treatments))
+        return self._once("scorer", lambda: Scorer(self._contents()))
 
-    def _explained(self, term: model.Term) -> tuple[model.Ensemble, shapley.Means]:
-        """The model, and the training means of its trend's parts."""
-        effect = term.mean
-        return effect, self._once(
-            f"trend means {id(term)}",
-            lambda: shapley.trend_means(effect.trend, self._sample.X, self.n_jobs),
+    def _contents(self) -> Contents:
+        sample, schema, backgrounds = self._sample, self._schema, None
+        X = privacy.recode(sample.X, sample.schema, schema)
+        if isinstance(self._model, model.SumModel):
+            terms = self._model.terms
+            backgrounds = tuple(Background.of(term.mean, X, self.n_jobs) for term in terms)
+        profile = Profile.of(schema, X, np.isnan(sample.X)[:, list(schema.needed) or slice(None)])
+        return Contents(
+            self._model, schema, sample.treatments, backgrounds, profile, self._metadata
         )
 
     def _out_of_bag(self) -> np.ndarray:
         raise NotImplementedError
 
+    def _read(self, X: Any) -> Cells:
+        """The model's cells of a frame or an array."""
+        check_is_fitted(self)
+        return Cells.of(self._schema.encode(X), self._schema.n_levels)
+
     def _cells(self, X: np.ndarray) -> Cells:
+        """The model's cells of rows that are encoded as the sample's are."""
+        return Cells.of(privacy.recode(X, self._sample.schema, self._schema), self._schema.n_levels)
+
+    def _grown_cells(self, X: np.ndarray) -> Cells:
+        """Cells of such rows for trees as they were grown, which know every label."""
         return Cells.of(X, self._sample.schema.n_levels)
+
+    def _predict(self, X: Any) -> np.ndarray:
+        cells = self._read(X)
+        return model.predict(self._model, cells, self.n_jobs)
 
     def _predict_encoded(self, X: np.ndarray) -> np.ndarray:
         return model.predict(self._model, self._cells(X), self.n_jobs)
+
+    def _predict_outcomes(self, X: Any, doses: Any = None) -> np.ndarray:
+        cells = self._read(X)
+        return model.predict_outcomes(self._model, cells, doses, self.n_jobs)
 
 
 class IntervalForest(ForestEstimator):
@@ -143,19 +190,54 @@ class IntervalForest(ForestEstimator):
 
         Returns
         -------
-        ndarray of shape (n_samples, 2)
+        ndarray of shape (n_samples, 2), or (n_samples, n_arms - 1, 2)
             The lower and upper ends.
         """
-        return self._interval(self._cells(self._encode(X)), level)
+        return self._interval(self._read(X), level)
 
     def _interval(self, cells: Cells, level: float) -> np.ndarray:
         return model.predict_interval(self._model, cells, level, self.n_jobs)
 
 
-def limits_of_inference(sample: Sample) -> dict[str, float]:
+def limits_of_inference(sample: Sample) -> dict[str, Any]:
     """A model's `bound` and `degrees_of_freedom`."""
     n_clusters = math.inf if sample.cluster is None else float(sample.cluster.max() + 1)
     return {
         "bound": 1.0 if sample.binary_outcome else math.inf,
         "degrees_of_freedom": n_clusters - 2,
     }
+
+
+def _finished_outcomes(outcomes: model.Outcomes, sample: Sample) -> model.Outcomes:
+    if sample.binary_outcome:
+        rate = np.average(sample.y, weights=sample.weight)
+        return replace(outcomes, softness=min(rate, 1 - rate) / 4)
+    ends = np.array([outcomes.low, outcomes.high])
+    low, high = np.sort(privacy.blurred(ends, privacy.sorted_values(sample.y))).tolist()
+    return replace(outcomes, low=low, high=high)
+
+
+def _describe(estimator: Estimator, sample: Sample) -> dict[str, Any]:
+    return {
+        "release": import_module("hterf").__version__,
+        "estimator": type(estimator).__name__,
+        "parameters": _plain(estimator.get_params(deep=False)),
+        "n_rows": len(sample.y),
+        "notes": None,
+    }
+
+
+def _plain(value: Any) -> Any:
+    """A parameter as JSON holds it. An object, which may hold data, gives its class's name."""
+    match value:
+        case np.generic():
+            return _plain(value.item())
+        case float():
+            return value if math.isfinite(value) else str(value)
+        case None | int() | str():
+            return value
+        case Mapping():
+            return {str(key): _plain(item) for key, item in value.items()}
+        case list() | tuple() | range() | np.ndarray(ndim=1):
+            return list(map(_plain, value))
+    return type(value).__name__

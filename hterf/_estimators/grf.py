@@ -87,5 +87,5 @@ class GRF(CausalEstimator, IntervalForest):
         }
 
     def _out_of_bag(self) -> np.ndarray:
-        moments = self._grown.out_of_bag(self._cells(self._sample.X), self.n_jobs)
+        moments = self._grown.out_of_bag(self._grown_cells(self._sample.X), self.n_jobs)
         return self._model.scale * local_slope(moments)[0]

@@ -16,6 +16,7 @@ from hterf._forest.neighbours import forest_weights
 from hterf._forest.sampling import Subsampling
 from hterf._scoring import model
 from hterf._scoring.forest import Cells
+from hterf._scoring.privacy import recode
 
 
 class HTERF(CausalEstimator, IntervalForest):
@@ -92,7 +93,7 @@ class HTERF(CausalEstimator, IntervalForest):
             A row sums to 1 over each arm. The effect is the weighted sum of `centered_y_` over
             the treated, less that over the controls.
         """
-        cells, kept = self._cells(self._encode(X)), self._sample.kept
+        cells, kept = self._as_grown(self._read(X)), self._sample.kept
         alpha = forest_weights(self._grown, self._subsampling, self._sample, cells, self.n_jobs)
         if kept.all():
             return alpha
@@ -119,7 +120,11 @@ class HTERF(CausalEstimator, IntervalForest):
         }
 
     def _out_of_bag(self) -> np.ndarray:
-        return self._grown.out_of_bag(self._cells(self._sample.X), self.n_jobs)[:, 0]
+        return self._grown.out_of_bag(self._grown_cells(self._sample.X), self.n_jobs)[:, 0]
+
+    def _as_grown(self, cells: Cells) -> Cells:
+        """The model's cells for the trees as they were grown, with rare labels still unseen."""
+        return self._grown_cells(recode(cells.X, self._schema, self._sample.schema))
 
     def _interval(self, cells: Cells, level: float) -> np.ndarray:
         model.check_level(level)
@@ -130,13 +135,14 @@ class HTERF(CausalEstimator, IntervalForest):
         if sample.cluster is not None:
             unit_rows = np.unique(sample.cluster, return_index=True)[1]
         needed = self._once(
-            "trees needed", lambda: trees_needed(self._grown, unit_rows, self._cells(sample.X))
+            "trees needed",
+            lambda: trees_needed(self._grown, unit_rows, self._grown_cells(sample.X)),
         )
         if n_trees < needed:  # the advice has a margin, since `needed` is itself an estimate
             raise ValueError(
                 f"With {n_trees} trees, Monte Carlo error swamps the jackknife. Refit with "
                 f"n_estimators={1000 * math.ceil(1.5 * needed / 1000)} trees, or use CausalForest."
             )
-        error = np.sqrt(infinitesimal_jackknife(self._grown, unit_rows, cells))
+        error = np.sqrt(infinitesimal_jackknife(self._grown, unit_rows, self._as_grown(cells)))
         estimate = model.predict(self._model, cells, self.n_jobs)
         return model.interval_around(estimate, error, level, self._model)

@@ -93,4 +93,7 @@ class RegressionForest(RegressorMixin, ForestEstimator):
         }
 
     def _out_of_bag(self) -> np.ndarray:
-        return self._center + self._grown.out_of_bag(self._cells(self._sample.X), self.n_jobs)[:, 0]
+        return (
+            self._center
+            + self._grown.out_of_bag(self._grown_cells(self._sample.X), self.n_jobs)[:, 0]
+        )

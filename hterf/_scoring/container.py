@@ -5,6 +5,7 @@ import math
 import os
 import stat
 import struct
+import time
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
@@ -17,18 +18,19 @@ from hterf._input.values import show
 Path = str | os.PathLike[str]
 
 MAGIC = b"\x89HTERF\r\n"
-VERSION = 1
+VERSION = 2
 PREFIX = struct.Struct("<8sIIQ")  # magic, version, the header's bytes, the file's bytes
 CHECKSUM = struct.Struct("<I")  # CRC-32 of all that comes before it
+RETRY_PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0)  # seconds
 
 
 class ModelFileError(ValueError):
     """The file is not a model, is damaged, or is in a newer format than this release reads."""
 
 
-def seal(header: bytes, arrays: bytes) -> bytes:
+def seal(header: bytes, arrays: bytes, version: int = VERSION) -> bytes:
     size = PREFIX.size + len(header) + len(arrays) + CHECKSUM.size
-    content = b"".join([PREFIX.pack(MAGIC, VERSION, len(header), size), header, arrays])
+    content = b"".join([PREFIX.pack(MAGIC, version, len(header), size), header, arrays])
     return content + CHECKSUM.pack(zlib.crc32(content))
 
 
@@ -59,8 +61,12 @@ class Arrays:
         require(np.isfinite(numbers).all(), f"its {name} are not all finite.")
         return numbers
 
+    def finish(self) -> None:
+        require(not self.rest, "it has bytes that its header does not describe.")
 
-def unpack(content: bytes) -> tuple[Any, Arrays]:
+
+def unpack(content: bytes) -> tuple[int, Any, Arrays]:
+    """The format's version, the header and the arrays."""
     header_end = PREFIX.size + _header_size(content[: PREFIX.size], len(content))
     body = memoryview(content)[: -CHECKSUM.size]
     require(
@@ -71,7 +77,7 @@ def unpack(content: bytes) -> tuple[Any, Arrays]:
         header = json.loads(content[PREFIX.size : header_end].decode())
     except ValueError, RecursionError:
         raise ModelFileError("its header is not JSON.") from None
-    return header, Arrays(body[header_end:])
+    return PREFIX.unpack_from(content)[1], header, Arrays(body[header_end:])
 
 
 def _header_size(prefix: bytes, file_size: int) -> int:
@@ -86,7 +92,7 @@ def _header_size(prefix: bytes, file_size: int) -> int:
         version <= VERSION,
         f"it is in format {version}, and this release reads up to {VERSION}. Upgrade hterf.",
     )
-    require(version == VERSION, f"format {version} does not exist.")
+    require(version > 0, f"format {version} does not exist.")
     require(
         size == file_size,
         f"it is {'truncated' if file_size < size else 'too long'}: it has {file_size:,} bytes "
@@ -122,9 +128,18 @@ def write_file(path: Path, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, target)
+        _replace(draft, target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     finally:
         with suppress(OSError):
             os.remove(draft)
+
+
+def _replace(draft: str, target: str) -> None:
+    """Windows refuses while a reader, such as `load` or a virus scanner, has the target open."""
+    for pause in RETRY_PAUSES:
+        with suppress(PermissionError):
+            return os.replace(draft, target)
+        time.sleep(pause)
+    return os.replace(draft, target)

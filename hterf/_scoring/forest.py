@@ -92,6 +92,14 @@ class Forest:
             self.roots, self.feature, self.threshold, self.jump, self.set_start, self.sets
         )
 
+    def nodes_by_depth(self) -> list[np.ndarray]:
+        """The node numbers at each depth, tree by tree and from the left."""
+        depths = [self.roots]
+        while len(splits := depths[-1][self.jump[depths[-1]] > 0]):
+            left = splits + self.jump[splits]
+            depths.append(np.column_stack([left, left + 1]).ravel())
+        return depths
+
     def with_values(self, value: np.ndarray) -> Forest:
         return replace(self, value=np.ascontiguousarray(np.atleast_2d(value.T).T))
 

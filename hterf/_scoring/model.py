@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, reduce
 from itertools import pairwise, starmap
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from hterf._input.arguments import share
 from hterf._input.values import show
 from hterf._scoring.bags import bag_moments
 from hterf._scoring.forest import Cells, Forest
-from hterf._scoring.trend import Trend
+from hterf._scoring.trend import Curve, Trend
 
 LEAST_BAGS = 10
 
@@ -134,13 +134,17 @@ class SumModel:
     def of(cls, ensemble: Ensemble, spread: Spread | None = None, **limits: Any) -> SumModel:
         return cls((Term(ensemble, spread),), np.ones((1, 1)), **limits)
 
+    @property
+    def n_effects(self) -> int:
+        return self.loadings.shape[1]
+
     def estimate(self, cells: Cells, n_jobs: int | None) -> np.ndarray:
         return self.effects_of(lambda term: term.mean.predict(cells, n_jobs))
 
     def standard_error(self, cells: Cells, n_jobs: int | None) -> np.ndarray:
         return np.sqrt(self.effects_of(lambda term: term.squared_error(cells, n_jobs), power=2))
 
-    def effects_of(self, values: Callable[[Term], np.ndarray], power: int = 1) -> np.ndarray:
+    def effects_of(self, values: Callable[[Term], Any], power: int = 1) -> np.ndarray:
         """The sum of values(term) loading^power, with a last axis if there are several effects."""
         total = self.combine(values, self.loadings**power)
         return total[..., 0] if total.shape[-1] == 1 else total
@@ -160,6 +164,8 @@ class SlopeModel:
     bag_size: int  # 1 if the trees were not grown in little bags
     bound: float = math.inf
     degrees_of_freedom: float = math.inf
+
+    n_effects: ClassVar = 1
 
     def estimate(self, cells: Cells, n_jobs: int | None) -> np.ndarray:
         return self.scale * local_slope(self.forest.predict(cells, n_jobs))[0]
@@ -186,6 +192,33 @@ class SlopeModel:
 
 
 Model = SumModel | SlopeModel
+
+
+def transformed(
+    model: Model,
+    on_curve: Callable[[int, Curve], Curve],
+    on_forest: Callable[[Forest], Forest] = lambda forest: forest,
+) -> Model:
+    """The model with every curve, given with its column, and every forest replaced."""
+
+    def ensemble(part: Ensemble) -> Ensemble:
+        curves = [(j, on_curve(j, curve)) for j, curve in part.trend.curves()]
+        pairs = [
+            ((j, on_curve(j, f)), (k, on_curve(k, g))) for (j, f), (k, g) in part.trend.products()
+        ]
+        return Ensemble(part.constant, Trend.of(curves, pairs), on_forest(part.forest))
+
+    def term(part: Term) -> Term:
+        if (spread := part.spread) is not None:
+            bags = spread.bags and replace(spread.bags, forest=on_forest(spread.bags.forest))
+            biases = tuple(map(ensemble, spread.biases))
+            spread = Spread(spread.floor, ensemble(spread.variance), biases, bags)
+        return Term(ensemble(part.mean), spread)
+
+    if isinstance(model, SlopeModel):
+        return replace(model, forest=on_forest(model.forest))
+    outcomes = model.outcomes and replace(model.outcomes, baseline=term(model.outcomes.baseline))
+    return replace(model, terms=tuple(map(term, model.terms)), outcomes=outcomes)
 
 
 def local_slope(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

@@ -1,16 +1,25 @@
 """A fitted model on its own: it scores with NumPy alone, and holds no training data."""
 
+import json
 import os
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any, NoReturn
 
 import numpy as np
 
 from hterf._input.values import show
-from hterf._scoring import model
+from hterf._scoring import drift, model, shapley
 from hterf._scoring.container import ModelFileError, Path, read_file, write_file
-from hterf._scoring.file_format import Contents, from_bytes, to_bytes
+from hterf._scoring.file_format import Contents, from_bytes, open_bytes, read_contents, to_bytes
 from hterf._scoring.forest import Cells
+
+# For a file whose `kind` is not "model", the module whose read(header, arrays) reads it.
+READERS: dict[str, str] = {}
+
+
+class NotAvailableError(ValueError, AttributeError):
+    """An AttributeError too, since a notebook reads every attribute to show an object."""
 
 
 class Scorer:
@@ -35,8 +44,27 @@ class Scorer:
 
     @property
     def treatments(self) -> tuple[Any, ...]:
-        """The labels (control, treated). A regression has none."""
+        """The arms' labels, control first. A regression or a dose has none."""
         return self._contents.treatments
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """A copy of what the file says of itself, as plain JSON values.
+
+        The keys are "release", "estimator", "parameters", "n_rows", "notes", "columns" (each
+        one's kind, by name) and "treatments".
+        """
+        stored = json.loads(json.dumps(_stored(self._contents.metadata, "metadata")))
+        columns = {column.name: column.kind for column in self._contents.schema.columns}
+        return stored | {"columns": columns, "treatments": list(self.treatments)}
+
+    @property
+    def expected_value(self) -> Any:
+        """The estimate when no column is known, from which `shap_values` start."""
+        fitted, backgrounds = self._explained()
+        return fitted.effects_of(lambda term: shapley.expected_value(term.mean, backgrounds[term]))[
+            ()
+        ]
 
     def predict(self, X: Any, *, n_jobs: int | None = None) -> np.ndarray:
         """Estimate each row's effect, treated minus control; in a regression, its mean outcome.
@@ -50,24 +78,35 @@ class Scorer:
 
         Returns
         -------
-        ndarray of shape (n_samples,)
+        ndarray of shape (n_samples,), or (n_samples, n_arms - 1) for more than two arms
         """
         return model.predict(self._contents.model, self._cells(X), n_jobs)
 
     def predict_interval(
         self, X: Any, level: float = 0.95, *, n_jobs: int | None = None
     ) -> np.ndarray:
-        """Confidence intervals for the mean effect at each row, from a CausalForest or a GRF.
+        """Confidence intervals for the mean effect at each row, not for one individual's effect.
 
         Returns
         -------
-        ndarray of shape (n_samples, 2)
+        ndarray of shape (n_samples, 2), or (n_samples, n_arms - 1, 2)
             The lower and upper ends.
         """
         return model.predict_interval(self._contents.model, self._cells(X), level, n_jobs)
 
-    def predict_one(self, row: Mapping[str, Any]) -> float:
-        """Score one row in microseconds.
+    def predict_outcomes(
+        self, X: Any, doses: Any = None, *, n_jobs: int | None = None
+    ) -> np.ndarray:
+        """Each row's mean outcome under each arm, control first, or at each of some `doses`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_arms) or (n_samples, n_doses)
+        """
+        return model.predict_outcomes(self._contents.model, self._cells(X), doses, n_jobs)
+
+    def predict_one(self, row: Mapping[str, Any]) -> float | list[float]:
+        """Score one row in microseconds. More than two arms give a list.
 
         Parameters
         ----------
@@ -75,17 +114,68 @@ class Scorer:
             A value for every column, as JSON gives it: a number, text, an ISO 8601 date, or None
             where it is missing. Other fields are ignored.
         """
-        fitted, schema, _ = self._contents
-        return model.predict(fitted, Cells.of(schema.encode_one(row), schema.n_levels), 1).item()
+        schema = self._contents.schema
+        cells = Cells.of(schema.encode_one(row), schema.n_levels)
+        return model.predict(self._contents.model, cells, 1).tolist()[0]
 
-    def save(self, path: Path) -> None:
-        """Write the model to a file. If that fails, any older file stays whole."""
-        content = to_bytes(self._contents)
+    def shap_values(self, X: Any, *, n_jobs: int | None = None) -> np.ndarray:
+        """Divide each row's estimate among the columns, as the estimator's `shap_values` does.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features), or (n_samples, n_features, n_arms - 1)
+        """
+        (fitted, backgrounds), cells = self._explained(), self._cells(X)
+        return fitted.effects_of(
+            lambda term: shapley.shapley_values(term.mean, backgrounds[term], cells, n_jobs)
+        )
+
+    def drift(self, X: Any) -> drift.Drift:
+        """Say, by column, what is new, missing, out of range or shifted since training.
+
+        Returns
+        -------
+        Drift
+            It prints as a table, and `drifted` names the columns that have changed.
+        """
+        return drift.drift(_stored(self._contents.profile, "drift"), self._contents.schema, X)
+
+    def unfamiliar(self, X: Any) -> np.ndarray:
+        """Flag the rows unlike any in training, whose estimates are extrapolations.
+
+        Such a row has a label that the model does not know, a value beyond the training range, or
+        no value in a column that always had one.
+
+        Returns
+        -------
+        boolean ndarray of shape (n_samples,)
+        """
+        profile = _stored(self._contents.profile, "unfamiliar")
+        return drift.unfamiliar(profile, self._contents.schema, X)
+
+    def save(self, path: Path, *, notes: Any = None) -> None:
+        """Write the model to a file. If that fails, any older file stays whole.
+
+        Parameters
+        ----------
+        notes : text, or any value that JSON can hold, optional
+            It becomes `metadata["notes"]`. By default, a loaded model keeps those that it has.
+        """
+        contents = self._contents
+        if notes is not None:
+            metadata = (contents.metadata or {}) | {"notes": _as_json(notes)}
+            contents = contents._replace(metadata=metadata)
         try:
+            content = to_bytes(contents)
             from_bytes(content)  # never replace a good file with one that cannot be loaded
-        except ModelFileError as error:
+        except ValueError as error:
             raise ValueError(f"Cannot save this model: {error} Rescale y and refit.") from None
         write_file(path, content)
+
+    def _explained(self) -> tuple[model.SumModel, dict[model.Term, shapley.Background]]:
+        fitted = check_is_a_sum(self._contents.model)
+        backgrounds = _stored(self._contents.backgrounds, "SHAP values")
+        return fitted, dict(zip(fitted.terms, backgrounds))
 
     def _cells(self, X: Any) -> Cells:
         schema = self._contents.schema
@@ -101,12 +191,42 @@ class Scorer:
         return _unpickle, (to_bytes(self._contents),)
 
     def __repr__(self) -> str:
-        arms = ", {1!r} against {0!r}".format(*self.treatments) if self.treatments else ""
+        control, *others = map(repr, self.treatments or [None])
+        arms = f", {', '.join(others)} against {control}" if others else ""
         return f"<hterf.Scorer of {len(self.feature_names)} columns{arms}>"
 
 
-def load(path: Path) -> Scorer:
-    """Read a model that `save` wrote. The file holds no code, and is checked before it is used.
+def check_is_a_sum(fitted: model.Model) -> model.SumModel:
+    if isinstance(fitted, model.SlopeModel):
+        raise NotAvailableError(
+            "GRF's estimate is a ratio, not a sum of leaves, so it has no exact SHAP values. "
+            "Use CausalForest or HTERF."
+        )
+    return fitted
+
+
+def _stored[Part](part: Part | None, purpose: str) -> Part:
+    if part is None:
+        raise NotAvailableError(
+            f"This model was first saved in format 1, which stored nothing for {purpose}. "
+            "Fit it again and save it with this release."
+        )
+    return part
+
+
+def _as_json(notes: Any) -> Any:
+    try:
+        return json.loads(json.dumps(notes, allow_nan=False, default=np.generic.item))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ValueError(
+            f"notes must be text, finite numbers, or lists and dicts of those, not {show(notes)}."
+        ) from error
+
+
+def load(path: Path) -> Any:
+    """Read what `save` wrote: a `Scorer` for a forest, or a policy.
+
+    The file holds no code, and is checked before it is used.
 
     Raises
     ------
@@ -114,9 +234,20 @@ def load(path: Path) -> Scorer:
         If the file is foreign, truncated, altered, or in a newer format.
     """
     try:
-        return Scorer(from_bytes(read_file(os.fspath(path))))
+        return loads(read_file(os.fspath(path)))
     except ModelFileError as error:
         raise ModelFileError(f"Cannot load {os.fspath(path)!r}: {error}") from None
+
+
+def loads(content: bytes) -> Any:
+    header, arrays = open_bytes(content)
+    kind = header.get("kind") if isinstance(header, dict) else None
+    if isinstance(kind, str) and kind in READERS:
+        loaded = import_module(READERS[kind]).read(header, arrays)
+    else:
+        loaded = Scorer(read_contents(header, arrays))
+    arrays.finish()
+    return loaded
 
 
 def as_scorer(model: Any) -> Scorer:

@@ -71,7 +71,7 @@ def read_shapes(arrays: Arrays, n_nodes: int, n_levels: np.ndarray) -> Forest:
         jump=jump,
         set_start=set_start.view(np.uint32),
         sets=np.concatenate([SHARED_SETS, sets]),
-        cover=cover,  # not stored: it counts training rows, and scoring does not read it
+        cover=cover,  # scoring does not read it
         value=np.empty((n_nodes, 0)),
     )
 
@@ -89,11 +89,13 @@ def _starts(sizes: np.ndarray) -> np.ndarray:
     return np.cumsum(sizes) - sizes
 
 
+def leaves_of(forest: Forest) -> np.ndarray:
+    """The leaves' node numbers in the stored order."""
+    order = _breadth_first(forest)
+    return order[forest.jump[order] == 0]
+
+
 def _breadth_first(forest: Forest) -> np.ndarray:
     """The node numbers tree by tree, each tree level by level and from the left."""
-    levels = [forest.roots]
-    while len(splits := levels[-1][forest.jump[levels[-1]] > 0]):
-        left = splits + forest.jump[splits]
-        levels.append(np.column_stack([left, left + 1]).ravel())
-    nodes = np.concatenate(levels)
+    nodes = np.concatenate(forest.nodes_by_depth())
     return nodes[np.argsort(np.searchsorted(forest.roots, nodes, "right"), kind="stable")]

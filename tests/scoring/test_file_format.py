@@ -6,6 +6,7 @@ import stat
 import sys
 import tracemalloc
 from collections import Counter
+from contextlib import nullcontext
 from itertools import islice
 
 import numpy as np
@@ -116,9 +117,10 @@ def test_no_rows_or_ids_are_saved(tmp_path):
     content = (tmp_path / "model.hterf").read_bytes()
     assert b"person" not in content
     assert b"household" not in content
-    assert not any(value.tobytes() in content for value in y)
-    # The trend's knots are quantiles, and so may be values of a column.
-    assert sum(value.tobytes() in content for value in X["age"].to_numpy()) < 20
+    numbers = [*y, *X["age"], *X["income"].dropna()]
+    assert not any(
+        np.float64(x).tobytes() in content or repr(float(x)).encode() in content for x in numbers
+    )
 
 
 def test_every_truncation_and_flipped_byte_is_refused():
@@ -138,10 +140,12 @@ def test_every_truncation_and_flipped_byte_is_refused():
         (FILE[:-1], "truncated"),
         (FILE + b"\n", "too long"),
         (FILE[:-9] + b"?" + FILE[-8:], "checksum"),
-        (FILE[:8] + b"\x02" + FILE[9:], "format 2.*Upgrade"),
-        (with_header(FILE, effects=2), "2 effects.*Upgrade"),
+        (FILE[:8] + b"\x03" + FILE[9:], "format 3.*Upgrade"),
+        (with_header(FILE, kind="oracle"), "not valid for its kind"),
+        (with_header(FILE, treatments=["a", "b", "c"]), "treatments"),
+        (with_header(FILE, metadata={"notes": float("inf")}), "plain JSON"),
         (with_header(FILE, shapes=[2**31 - 1]), "past the end"),
-        (with_header(FILE, shapes=[0] * 1000), "not valid for its shapes"),
+        (with_header(FILE, shapes=[0] * 5000), "not valid for its shapes"),
         (with_header(FILE, treatments=["a", "a"]), "treatments"),
         (with_header(FILE, degrees_of_freedom=0), "degrees_of_freedom"),
         (with_header(FILE, schema=None), "named, columns"),
@@ -184,6 +188,23 @@ def test_a_failed_save_leaves_the_old_file_whole(load, tmp_path, monkeypatch, st
         patch.setattr(os, step, fail)
         scorer.save(tmp_path / "model.hterf")
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [FILE]
+
+
+@pytest.mark.parametrize("refusals", [2, 99])
+def test_saving_waits_briefly_for_a_reader(load, tmp_path, monkeypatch, refusals):
+    scorer, replace, pauses = load(FILE), os.replace, []
+
+    def busy(draft, target):
+        if len(pauses) < refusals:
+            raise PermissionError(13, "Access is denied")
+        replace(draft, target)
+
+    monkeypatch.setattr(os, "replace", busy)
+    monkeypatch.setattr("time.sleep", pauses.append)
+    with pytest.raises(PermissionError) if refusals == 99 else nullcontext():
+        scorer.save(tmp_path / "new.hterf")
+    assert (tmp_path / "new.hterf").exists() == (refusals == 2)
+    assert 0 < sum(pauses) < 2
 
 
 def test_a_model_that_could_not_be_loaded_is_not_saved(tmp_path):

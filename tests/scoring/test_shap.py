@@ -13,11 +13,11 @@ from sklearn.exceptions import NotFittedError
 import hterf
 from hterf._scoring.forest import Cells, Forest
 from hterf._scoring.model import Ensemble
-from hterf._scoring.shapley import Means, expected_value, shapley_values, trend_means
+from hterf._scoring.shapley import Background, expected_value, shapley_values
 
 
-def no_trend(n_columns):
-    return Means(np.zeros(n_columns), np.empty((0, 2)))
+def no_trend(forest, n_columns):
+    return Background(forest.cover, np.zeros(n_columns), np.empty((0, 2)))
 
 
 def goes_right(forest, node, x, n_levels):
@@ -62,7 +62,7 @@ def test_values_are_shapleys(n_levels):
             for column in set(range(p)) - set(known):
                 gain = worths[tuple(sorted((*known, column)))] - worths[known]
                 result[column] += gain / p / math.comb(p - 1, len(known))
-    means = trend_means(ensemble.trend, background, 1)
+    means = Background.of(ensemble, background, 1)._replace(cover=ensemble.forest.cover)
     values = shapley_values(ensemble, means, Cells.of(X, n_levels), 1)
     np.testing.assert_allclose(values, expected, rtol=0, atol=1e-12)
     assert expected_value(ensemble, means) == pytest.approx(worths[()], abs=1e-12)
@@ -76,7 +76,7 @@ def test_a_deep_chain_adds_up_on_a_small_stack(n_columns, depth):
     splits = np.flatnonzero(forest.jump)
     onward = np.where(forest.jump[splits + forest.jump[splits]] > 0, 1, -1)
     forest.threshold[splits] = onward * rng.uniform(1, 3, len(splits))
-    ensemble, means = Ensemble(forest=forest), no_trend(n_columns)
+    ensemble, means = Ensemble(forest=forest), no_trend(forest, n_columns)
     cells = Cells.of(rng.normal(size=(3, n_columns)) * [[0.1], [0.5], [2]], n_levels)
     assert forest.leaves(cells, 0, 1)[0, 0] > 2 * depth - 4
 
@@ -111,7 +111,9 @@ def test_columns_that_play_one_part_share_equally_at_depth():
         cover=cover,
         value=np.eye(2 * p + 1)[-1][:, None].copy(),
     )
-    values = shapley_values(Ensemble(forest=forest), no_trend(p), Cells(np.ones((1, p)), None), 1)
+    values = shapley_values(
+        Ensemble(forest=forest), no_trend(forest, p), Cells(np.ones((1, p)), None), 1
+    )
     np.testing.assert_allclose(values, (1 - 0.95**p) / p, rtol=1e-3)  # covers are rounded
 
 
@@ -176,7 +178,7 @@ def test_agrees_with_the_shap_package_and_feeds_its_plots(forest):
         "features": np.where(tree.jump, tree.feature, -1),
         "thresholds": tree.threshold,
         "values": tree.value,
-        "node_sample_weight": tree.cover.astype(float),
+        "node_sample_weight": fitted._scorer()._contents.backgrounds[0].cover.astype(float),
     }
     theirs = shap.TreeExplainer({"trees": [described]}).shap_values(X, check_additivity=False)
     np.testing.assert_allclose(fitted.shap_values(X), theirs, rtol=0, atol=1e-10)

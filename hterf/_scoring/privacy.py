@@ -1,0 +1,163 @@
+"""What is taken out of a fitted model, so that its file shows no training row's label or value."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from itertools import batched, compress
+
+import numpy as np
+
+from hterf._input.column import Column, label_type
+from hterf._input.schema import Schema
+from hterf._scoring.forest import SHARED_SETS, Forest
+from hterf._scoring.model import Model, transformed
+from hterf._scoring.shapes import set_sizes
+from hterf._scoring.trend import Curve, Trend
+
+FEWEST_ROWS = 5  # behind any label, knot or bound in a file
+SETS_AT_A_TIME = 1024  # unpacked to a byte for each level
+
+
+def level_counts(
+    schema: Schema, X: np.ndarray, frequency: np.ndarray | None = None
+) -> list[np.ndarray]:
+    """For each column, the rows of each level."""
+    counts: list[np.ndarray] = [np.zeros(0)] * len(schema.columns)
+    for j in np.flatnonzero(schema.n_levels):
+        codes = np.nan_to_num(X[:, j] + 1).astype(np.intp)
+        counts[j] = np.bincount(codes, frequency, schema.n_levels[j] + 1)[1:]
+    return counts
+
+
+def published_schema(schema: Schema, counts: list[np.ndarray]) -> Schema:
+    """The schema without its rare labels, which it then encodes as it does unseen ones."""
+    return replace(
+        schema, columns=tuple(map(_published_column, schema.columns, counts, strict=True))
+    )
+
+
+def _published_column(column: Column, counts: np.ndarray) -> Column:
+    rare = list(compress(column.levels, counts < FEWEST_ROWS))
+    if not rare:
+        return column
+    levels = tuple(compress(column.levels, counts >= FEWEST_ROWS))
+    common = replace(column, levels=levels, omitted=tuple(sorted(set(map(label_type, rare)))))
+    texts = [text for text in (*column.spellings, *rare) if isinstance(text, str)]
+    spellings = sorted(text for text in texts if common.converter(text) >= 0)
+    return replace(common, spellings=tuple(spellings))
+
+
+def recode(X: np.ndarray, source: Schema, target: Schema) -> np.ndarray:
+    """Rows that `source` encoded, as `target` would encode them. It may need fewer columns."""
+    position = {name: j for j, name in enumerate(source.names)}
+    recoded = X if source.names == target.names else X.take([position[n] for n in target.names], 1)
+    for j, column in enumerate(target.columns):
+        if (levels := source.columns[position[column.name]].levels) != column.levels:
+            recoded = X.copy() if recoded is X else recoded
+            lookup = np.array([np.nan, *map(column.converter, levels)])
+            recoded[:, j] = lookup[np.nan_to_num(recoded[:, j] + 1).astype(np.intp)]
+    return recoded
+
+
+def relabelled(model: Model, source: Schema, target: Schema) -> Model:
+    """The model for other levels of the same columns. A level that it never saw is missing."""
+    origins = {}  # by column: where each level was, or NaN
+    for j, (old, new) in enumerate(zip(source.columns, target.columns, strict=True)):
+        if old.levels != new.levels:
+            position = {level: k for k, level in enumerate(old.levels)}
+            origins[j] = np.array([position.get(level, np.nan) for level in new.levels], float)
+    if not origins:
+        return model
+
+    def on_new_levels(column: int, curve: Curve) -> Curve:
+        if column not in origins:
+            return curve
+        origin = np.append(origins[column], [np.nan] * (2 - len(origins[column])))
+        return _resampled(curve, origin, np.arange(float(len(origin))))
+
+    return transformed(
+        model, on_new_levels, lambda forest: _relabelled_forest(forest, origins, source, target)
+    )
+
+
+def _relabelled_forest(
+    forest: Forest, origins: dict[int, np.ndarray], source: Schema, target: Schema
+) -> Forest:
+    splits = np.flatnonzero(forest.set_start >= len(SHARED_SETS))
+    old_sizes, new_sizes = set_sizes(source.n_levels), set_sizes(target.n_levels)
+    set_start, sets, n_words = forest.set_start.copy(), [SHARED_SETS], len(SHARED_SETS)
+    for j in np.unique(forest.feature[splits]):
+        # Each new bit's old one: 1 for a missing value, and 2 + k for level k.
+        bits = np.nan_to_num(origins.get(j, np.arange(source.n_levels[j])) + 2, nan=1)
+        bits = np.append([0, 1], bits).astype(np.intp)
+        for some in map(
+            list, batched(splits[forest.feature[splits] == j], SETS_AT_A_TIME, strict=False)
+        ):
+            words = forest.sets[forest.set_start[some, None] + np.arange(old_sizes[j])]
+            right = np.unpackbits(words.astype("<u4").view(np.uint8), axis=1, bitorder="little")
+            if not new_sizes[j]:  # with no level left, the column is an ordered one that is missing
+                set_start[some] = right[:, 1]
+                continue
+            right = np.pad(right.take(bits, axis=1), ((0, 0), (0, -len(bits) % 32)))
+            sets.append(np.packbits(right.ravel(), bitorder="little").view("<u4"))
+            set_start[some] = n_words + new_sizes[j] * np.arange(len(some))
+            n_words += len(sets[-1])
+    return replace(forest, set_start=set_start, sets=np.concatenate(sets))
+
+
+def sorted_values(column: np.ndarray) -> np.ndarray:
+    """The finite values, increasing."""
+    values = np.sort(column)
+    return values[values.searchsorted(-np.inf, "right") : values.searchsorted(np.inf)]
+
+
+def blurred(points: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """A point that only a few of the sorted `values` equal becomes the mean of those around it."""
+    first, end = values.searchsorted(points), values.searchsorted(points, "right")
+    rare, width = (first < end) & (end - first < FEWEST_ROWS), min(FEWEST_ROWS, len(values))
+    starts = np.clip((first + end - width) // 2, 0, len(values) - width)
+    windows = values[starts[:, None] + np.arange(width)]
+    return np.where(rare, np.sum(windows / max(width, 1), axis=1), points)
+
+
+def blurred_range(values: np.ndarray) -> np.ndarray:
+    """A range that holds the sorted `values`: each end moves out as far as it would blur inward."""
+    ends = values[[0, -1]]
+    with np.errstate(over="ignore"):
+        low, high = np.nan_to_num(ends + (ends - blurred(ends, values)))
+    return np.array([min(low, ends[0]), max(high, ends[1])])
+
+
+def with_blurred_knots(
+    model: Model, schema: Schema, column_of: Callable[[int], np.ndarray]
+) -> Model:
+    """Knots are quantiles, and so are some row's values. They move by a few ranks."""
+    knots: dict[int, list[np.ndarray]] = {}
+
+    def note(column: int, curve: Curve) -> Curve:
+        if not schema.n_levels[column]:
+            knots.setdefault(column, []).append(curve.knots)
+        return curve
+
+    @cache
+    def moves(column: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each column is sorted once, and none is kept."""
+        points = np.unique(np.concatenate(knots[column]))
+        return points, blurred(points, sorted_values(column_of(column)))
+
+    def blur(column: int, curve: Curve) -> Curve:
+        if schema.n_levels[column]:
+            return curve
+        before, after = moves(column)
+        moved = np.unique(after[before.searchsorted(curve.knots)])
+        if len(moved) == 1:
+            return _resampled(curve, moved.repeat(2), np.arange(2.0))
+        return _resampled(curve, moved, moved)
+
+    transformed(model, note)
+    return transformed(model, blur)
+
+
+def _resampled(curve: Curve, points: np.ndarray, knots: np.ndarray) -> Curve:
+    """The curve's heights at `points`, on other knots."""
+    return Curve(knots, Trend.of([(0, curve)]).predict(points[:, None], 1)[:, 0], curve.missing)
