@@ -33,19 +33,16 @@ class Profile(NamedTuple):
     histograms: tuple[Histogram, ...]
 
     @classmethod
-    def of(
-        cls, schema: Schema, X: np.ndarray, missing: np.ndarray, frequency: np.ndarray | None = None
-    ) -> Profile:
+    def of(cls, schema: Schema, X: np.ndarray, missing: np.ndarray) -> Profile:
         """Of encoded rows. A NaN that is not `missing` is a label too rare to be a level."""
         histograms = []
         for j, column in enumerate(schema.columns):
             x = np.ascontiguousarray(X[:, j])
             edges = np.empty(0) if column.levels else _edges(sorted_values(x))
-            counts = np.bincount(
-                _bins(column, edges, x, missing[:, j]), frequency, Histogram.size(column, edges)
-            )
-            histograms.append(Histogram(edges, (counts / counts.sum()).astype(np.float32)))
-        return cls(len(X) if frequency is None else round(frequency.sum()), tuple(histograms))
+            bins = _bins(column, edges, x, missing[:, j])
+            shares = np.bincount(bins, minlength=Histogram.size(column, edges)) / len(X)
+            histograms.append(Histogram(edges, shares.astype(np.float32)))
+        return cls(len(X), tuple(histograms))
 
 
 def _edges(values: np.ndarray) -> np.ndarray:

@@ -18,14 +18,12 @@ FEWEST_ROWS = 5  # behind any label, knot or bound in a file
 SETS_AT_A_TIME = 1024  # unpacked to a byte for each level
 
 
-def level_counts(
-    schema: Schema, X: np.ndarray, frequency: np.ndarray | None = None
-) -> list[np.ndarray]:
+def level_counts(schema: Schema, X: np.ndarray) -> list[np.ndarray]:
     """For each column, the rows of each level."""
     counts: list[np.ndarray] = [np.zeros(0)] * len(schema.columns)
     for j in np.flatnonzero(schema.n_levels):
         codes = np.nan_to_num(X[:, j] + 1).astype(np.intp)
-        counts[j] = np.bincount(codes, frequency, schema.n_levels[j] + 1)[1:]
+        counts[j] = np.bincount(codes, minlength=schema.n_levels[j] + 1)[1:]
     return counts
 
 

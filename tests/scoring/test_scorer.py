@@ -48,10 +48,33 @@ def test_scores_are_the_estimators(forest, scorer):
     assert_array_equal(scorer.predict(NEW), forest.predict(NEW), strict=True)
     assert_array_equal(scorer.predict_interval(NEW, 0.8), forest.predict_interval(NEW, 0.8))
     assert_array_equal(scorer.predict(NEW.iloc[:, ::-1]), forest.predict(NEW))
+    assert_array_equal(scorer.predict_outcomes(NEW), forest.predict_outcomes(NEW))
+    assert_array_equal(scorer.shap_values(NEW), forest.shap_values(NEW))
+    assert scorer.expected_value == forest.expected_value_
+    assert scorer.drift(NEW) == forest.drift(NEW)
     assert scorer.predict(NEW[:0]).shape == (0,)
     assert scorer.predict_interval(NEW[:0]).shape == (0, 2)
     assert scorer.feature_names == tuple(NEW.columns)
     assert scorer.treatments == ("none", "offer")
+
+
+def test_metadata_describes_the_fit_and_holds_no_users_model(reloaded, tmp_path):
+    forest = hterf.CausalForest(
+        np.int64(8), control="none", outcome_model=hterf.RegressionForest(3)
+    )
+    forest.fit(*members(300, 0)).set_params(n_estimators=9)
+    forest.save(tmp_path / "noted.hterf", notes={"auuc": np.float32(0.5)})
+    scorer = reloaded(hterf.load(tmp_path / "noted.hterf"))
+    scorer.metadata["notes"].clear()
+    assert scorer.metadata == forest.metadata | {"notes": {"auuc": 0.5}}
+    expected = {"release": hterf.__version__, "estimator": "CausalForest", "n_rows": 300}
+    assert scorer.metadata.items() >= (expected | {"treatments": ["none", "offer"]}).items()
+    assert scorer.metadata["columns"]["joined"] == "datetime"
+    parameters = {"n_estimators": 8, "outcome_model": "RegressionForest"}
+    assert scorer.metadata["parameters"].items() >= parameters.items()
+    for notes in (object(), [np.nan], np.datetime64("2024")):
+        with pytest.raises(ValueError, match="notes must be"):
+            forest.save(tmp_path / "noted.hterf", notes=notes)
 
 
 @pytest.mark.parametrize("estimator", [hterf.CausalForest, hterf.GRF])
