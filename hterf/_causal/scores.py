@@ -55,6 +55,17 @@ class Scores(_ByRow):
     bias: float = 0.0
 
     @property
+    def parts(self) -> tuple[Scores, ...]:
+        """The scores whose mean is the average effect, or the two whose means' ratio is."""
+        if self.reduced_form is None or self.first_stage is None:
+            return (self,)
+        return self.reduced_form, self.first_stage
+
+    def unclustered(self) -> Scores:
+        parts = [part and part.unclustered() for part in (self.reduced_form, self.first_stage)]
+        return replace(self, cluster=None, reduced_form=parts[0], first_stage=parts[1])
+
+    @property
     def targets(self) -> tuple[str, ...]:
         arms = () if self.chances is None else ("treated", "control")
         return ("all", *arms, "overlap")

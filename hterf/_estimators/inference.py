@@ -1,20 +1,25 @@
 """The questions that any fitted causal estimator answers about its training data."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, overload
+from functools import partial
+from itertools import combinations
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
 
 from hterf._causal.scores import Scores
 from hterf._causal.study import Study
 from hterf._estimators.summary import Summary
 from hterf._inference import averages
 from hterf._inference.covariates import levels_of, regression_terms
-from hterf._inference.estimates import Codes, Estimate, estimating
+from hterf._inference.estimates import Codes, Estimate, estimating, simultaneous
 from hterf._inference.segments import Segments
-from hterf._inference.tables import Estimates
+from hterf._inference.tables import ByArm, Estimates, Results, attempt, granted
+from hterf._input.column import as_label
 from hterf._input.sample import Sample
+from hterf._input.values import show, show_all
 
 
 class Inference:
@@ -28,24 +33,16 @@ class Inference:
     def _study(self) -> Study:
         raise NotImplementedError
 
-    @overload
-    def average_effect(
-        self, target: str = ..., *, subset: Any = ..., by: None = ..., level: float = ...
-    ) -> Estimate: ...
-
-    @overload
-    def average_effect(
-        self, target: str = ..., *, subset: Any = ..., by: ArrayLike, level: float = ...
-    ) -> Estimates: ...
-
     def average_effect(
         self,
         target: str = "all",
         *,
         subset: ArrayLike | None = None,
-        by: ArrayLike | None = None,
+        by: Any = None,
+        scale: str = "difference",
+        versus: Any = None,
         level: float = 0.95,
-    ) -> Estimate | Estimates:
+    ) -> Any:
         """Estimate the mean effect, doubly robustly, with a cluster-robust interval.
 
         Parameters
@@ -56,32 +53,70 @@ class Inference:
         subset : array-like of bool, shape (n_samples,), optional
             The training rows to average over. Do not choose them by their outcomes or their
             fitted effects: `hterf.evaluate` and `segments` answer those questions.
-        by : str, int or array-like of shape (n_samples,), optional
+        by : str, int, array-like of shape (n_samples,), or a list or frame of those, optional
             A column of X, or a label for each training row. Each level gets an estimate.
+        scale : {"difference", "ratio"}, default="difference"
+            "ratio" is the arm's mean outcome over the control's.
+        versus : label, optional
+            The arm to compare with, in place of the control.
         level : float, default=0.95
             The confidence level.
 
         Returns
         -------
         Estimate, or with `by` a mapping from each level (None for missing) to its Estimate.
+        With more than two arms, a mapping from each other arm to that.
         """
-        evidence, rows = self._scores(), self._rows(subset)
+        rows = self._rows(subset)
+        what = "the average effect" + " of subset" * (subset is not None)
 
-        def average(members: Codes, what: str, advice: str = "") -> Estimate:
-            with estimating(what, advice):
-                return averages.average_effect(evidence.take(members), target, level)
+        def average(scores: Scores) -> Estimate:
+            return averages.average_effect(scores, target, level, scale)
 
         if by is None:
-            return average(rows, "the average effect" + " of subset" * (subset is not None))
+            return self._by_arm(what, lambda s: average(s.take(rows)), versus, Estimates)
         name, levels = levels_of(self._sample, by, rows)
-        advice = "To leave that level out, pass subset=."
-        return Estimates(
-            name,
-            {
-                label: average(members, f"the average effect where {name} is {label!r}", advice)
-                for label, members in levels.items()
-            },
-        )
+        return self._by_arm(what, lambda s: averages.by_level(s, name, levels, average), versus)
+
+    def contrasts(
+        self,
+        target: str = "all",
+        *,
+        subset: ArrayLike | None = None,
+        scale: str = "difference",
+        versus: Any = None,
+        level: float = 0.95,
+    ) -> Estimates:
+        """Compare every pair of arms, or every arm with `versus`, allowing for their number.
+
+        The intervals hold all at once at `level`, and the p-values are adjusted to match, by
+        Sidak's correction. The arguments are those of `average_effect`.
+
+        Returns
+        -------
+        A mapping from (arm, versus) to the Estimate of the first's effect against the second.
+        """
+        rows, labels = self._rows(subset), self._sample.treatments
+        if not labels or self._scores().reduced_form is not None:
+            raise ValueError("contrasts compares arms, and there are none. Use average_effect.")
+        pairs = [(arm, other) for other, arm in combinations(range(len(labels)), 2)]
+        if versus is not None:
+            other = self._position(versus)
+            pairs = [(arm, other) for arm in range(len(labels)) if arm != other]
+
+        def contrast(arm: int, other: int) -> Estimate:
+            scores = self._study().scores(arm, other).take(rows)
+            at_level = partial(averages.average_effect, scores, target, scale=scale)
+            return simultaneous(at_level, level, len(pairs))
+
+        estimates = {
+            (labels[arm], labels[other]): attempt(
+                f"{labels[arm]!r} against {labels[other]!r}", contrast, arm, other
+            )
+            for arm, other in pairs
+        }
+        note = f"Intervals and p-values allow for {len(pairs)} comparisons." * (len(pairs) > 1)
+        return Estimates("arm, versus", estimates, note)
 
     def linear_projection(
         self,
@@ -106,10 +141,10 @@ class Inference:
         -------
         A mapping from each term, "(intercept)" first, to its Estimate.
         """
-        evidence, rows = self._scores(), self._rows(subset)
+        scores, rows = self._scores(), self._rows(subset)
         names, design = regression_terms(self._sample, columns, rows)
         with estimating("the linear projection"):
-            estimates = averages.linear_projection(evidence.take(rows), design, target, level)
+            estimates = averages.linear_projection(scores.take(rows), design, target, level)
         return Estimates("term", dict(zip(names, estimates)))
 
     def segments(
@@ -129,10 +164,8 @@ class Inference:
         level : float, default=0.95
             The confidence level.
         """
-        evidence = self._scores()
-        return Segments(
-            self._sample, evidence, max_depth, min_share, level, self._seed, self.n_jobs
-        )
+        scores = self._scores()
+        return Segments(self._sample, scores, max_depth, min_share, level, self._seed, self.n_jobs)
 
     def summary(self) -> Summary:
         """Report the arms, overlap, average effects and drivers, as text or notebook HTML."""
@@ -141,7 +174,34 @@ class Inference:
     def _scores(self, arm: int = 1, versus: int = 0) -> Scores:
         return self._once(f"scores {arm} {versus}", lambda: self._study().scores(arm, versus))
 
+    def _by_arm(
+        self,
+        what: str,
+        compute: Callable[[Scores], Any],
+        versus: Any = None,
+        collect: type[Results] = ByArm,
+    ) -> Any:
+        """The result for a study's one effect, or a mapping with that of each arm."""
+        other = 0 if versus is None else self._position(versus)
+        if self._study().n_effects == 1:
+            return granted(attempt(what, compute, self._scores(1 - other, other)))
+        results = {
+            label: attempt(f"{what} for arm {label!r}", compute, self._scores(arm, other))
+            for arm, label in enumerate(self._sample.treatments)
+            if arm != other
+        }
+        return collect("arm", results)
+
+    def _position(self, versus: Any) -> int:
+        labels = self._sample.treatments
+        if not labels or self._scores().reduced_form is not None:
+            raise ValueError("versus names an arm, and this study has none. Leave it out.")
+        if as_label(versus) not in labels:
+            raise ValueError(f"versus must be one of {show_all(labels)}, not {show(versus)}.")
+        return labels.index(as_label(versus))
+
     def _rows(self, subset: ArrayLike | None) -> Codes:
+        check_is_fitted(self)
         if subset is None:
             return np.arange(len(self._sample.y))
         rows = np.flatnonzero(self._sample.rows.mask(subset, "subset"))

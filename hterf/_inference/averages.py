@@ -1,6 +1,6 @@
-"""Doubly robust averages of the effect, and its linear projection.
+"""Doubly robust averages of the effect and of the outcome.
 
-With r = y - m - (w - e) tau, every average is three weighted means:
+With r = y - m - (w - e) tau, every average effect is three weighted means:
 
     mean(tau) over the target  +  mean(r) over the treated  -  mean(r) over the controls,
 
@@ -9,101 +9,194 @@ estimate, with its weights normalised within arms. No propensity is clipped.
 """
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from hterf._causal.scores import Scores
+from hterf._causal.scores import OutcomeScores, Scores
 from hterf._inference.estimates import (
+    Codes,
     Estimate,
     Floats,
     NotEstimable,
+    Statistic,
     degrees_of_freedom,
+    jackknife_errors,
     jackknife_variance,
     least_squares,
+    ratio_of,
     t_estimate,
     weighted_mean,
 )
+from hterf._inference.tables import Estimates, Refusal, attempt
 
 TARGETS = ("all", "treated", "control", "overlap")
+# Beyond this share of a population, an average would be more extrapolation than its error allows.
 MAX_UNMATCHED_SHARE = 1 / 8
 
 
-def average_effect(evidence: Scores, target: str = "all", level: float = 0.95) -> Estimate:
-    """The mean effect in the target population."""
-    _check_target(target, evidence.targets)
-    unmatched = _check_overlap(evidence, target, evidence.targets)
-    population, treated, control = evidence.shares(target)
-    cluster = evidence.cluster
-    value, shifts = weighted_mean(evidence.effect, population, cluster)
-    for sign, arm in ((1, treated), (-1, control)):
-        mean, arm_shifts = weighted_mean(evidence.residual, arm, cluster)
-        value, shifts = value + sign * arm.sum() * mean, shifts + sign * arm.sum() * arm_shifts
+def average_effect(
+    scores: Scores, target: str = "all", level: float = 0.95, scale: str = "difference"
+) -> Estimate:
+    """The mean effect in the target population; with an instrument, among its compliers."""
+    check_choice(scale, ("difference", "ratio"), "scale")
+    if scale == "ratio":
+        return _lift(scores, target, level)
+    parts = [average(part, target) for part in scores.parts]
+    if len(parts) == 2:
+        return ratio_of(parts[0], parts[1], level)
+    return parts[0].estimate(level, scores.outcome_gap or math.inf)
 
-    variance = evidence.inflation * jackknife_variance(shifts) + evidence.bias**2
-    variance += _extrapolation_variance(evidence, unmatched)
-    gap = evidence.outcome_gap
-    if gap is not None:
-        # An arm that happens to hold no event shows no variance: allow each arm one event more.
-        variance += gap**2 * float((treated @ treated) ** 2 + (control @ control) ** 2)
-    degrees = degrees_of_freedom(treated + control, cluster)
-    return t_estimate(value, variance, degrees, level, sum(unmatched), gap or math.inf)
+
+def average(scores: Scores, target: str) -> Statistic:
+    """The mean of one set of scores."""
+    return _mean(scores, target, scores.effect, (1, -1))
+
+
+def by_level(
+    scores: Scores, name: str, levels: dict[Any, Codes], estimate: Callable[[Scores], Estimate]
+) -> Estimates:
+    """An estimate for each level. Refusals stand in the table, if two levels remain to compare."""
+    cluster, note = scores.cluster, ""
+    if cluster is not None and all(np.ptp(cluster[rows]) == 0 for rows in levels.values()):
+        # What a cluster's rows share is then part of its own effect, or cancels between its arms.
+        scores = scores.unclustered()
+        note = "Each interval is for that cluster alone, and takes its rows as independent."
+    entries = {
+        label: attempt(f"the effect where {name} is {label!r}", estimate, scores.take(rows))
+        for label, rows in levels.items()
+    }
+    refusals = [each for each in entries.values() if isinstance(each, Refusal)]
+    if refusals and len(entries) - len(refusals) < 2:
+        raise NotEstimable(f"the rows do not show {refusals[0].what}: {refusals[0].reason}")
+    return Estimates(name, entries, note)
+
+
+def mean_outcomes(scores: OutcomeScores, title: str, level: float = 0.95) -> Estimates:
+    """The population's mean outcome under each arm or dose."""
+
+    def estimate(position: int) -> Estimate:
+        return mean_outcome(scores, position).estimate(level)
+
+    entries = {
+        label: attempt(f"the mean outcome at {title} {label!r}", estimate, position)
+        for position, label in enumerate(scores.labels)
+    }
+    return Estimates(title, entries)
+
+
+def mean_outcome(scores: OutcomeScores, position: int) -> Statistic:
+    weight, cluster = scores.weight, scores.cluster
+    unmatched = float(np.average(~scores.available[:, position], weights=weight))
+    if unmatched > MAX_UNMATCHED_SHARE:
+        raise NotEstimable(f"{unmatched:.0%} of the rows have no comparable row that got it")
+    value, shifts = weighted_mean(scores.values[:, position], weight, cluster)
+    allowance = unmatched**2 * row_variance(scores, scores.outcomes[:, position])
+    degrees = degrees_of_freedom(weight * scores.representers[:, position], cluster)
+    errors = jackknife_errors(shifts, scores.inflation)
+    return Statistic(value, errors, allowance, degrees, unmatched)
+
+
+def _lift(scores: Scores, target: str, level: float) -> Estimate:
+    if scores.control_outcome is None or scores.reduced_form is not None:
+        raise ValueError(
+            'scale="ratio" divides by the mean of a control arm, which a dose or an instrument '
+            "does not give. Leave it out; for a relative effect, fit the logarithm of y."
+        )
+    treated = _mean(scores, target, scores.control_outcome + scores.effect, (1, 0))
+    control = _mean(scores, target, scores.control_outcome, (0, 1))
+    if (base := control.estimate(level)).lower <= 0:
+        fault = "is negative" if base.upper < 0 else "cannot be told from 0"
+        raise NotEstimable(
+            f"the control's mean outcome, {base._rounded()[0]}, {fault}, so a ratio to it has no "
+            'meaning. Use scale="difference"'
+        )
+    unmatched = treated.unmatched + control.unmatched
+    return ratio_of(replace(treated, unmatched=unmatched), control, level, null=1)
+
+
+def _mean(scores: Scores, target: str, fitted: Floats, signs: tuple[int, int]) -> Statistic:
+    """The target's mean of `fitted`, plus each side's mean residual times its sign."""
+    unmatched = np.abs(signs) * check_overlap(scores, target, scores.targets)
+    population, *sides = scores.shares(target)
+    value, shifts = weighted_mean(fitted, population, scores.cluster)
+    allowance = scores.bias**2 * signs[0] + row_variance(scores, fitted) * (unmatched @ unmatched)
+    for sign, side in zip(signs, sides):
+        mean, side_shifts = weighted_mean(scores.residual, side, scores.cluster)
+        total = sign * side.sum()
+        value, shifts = value + total * mean, shifts + total * side_shifts
+        # An arm that happens to hold no event shows no variance: allow it one event more.
+        allowance += (sign * (scores.outcome_gap or 0) * (side @ side)) ** 2
+    errors = jackknife_errors(shifts, scores.inflation)
+    degrees = degrees_of_freedom(sides[0] + sides[1], scores.cluster)
+    return Statistic(float(value), errors, float(allowance), degrees, float(unmatched.sum()))
+
+
+def row_variance(scores: Scores | OutcomeScores, fitted: Floats) -> float:
+    """That of one row's outcome and fit, which the mean of unmatched rows is taken to have."""
+    centered = fitted - np.average(fitted, weights=scores.weight)
+    return float(np.average(scores.residual**2 + centered**2, weights=scores.weight))
 
 
 def linear_projection(
-    evidence: Scores, design: Floats, target: str = "all", level: float = 0.95
+    scores: Scores, design: Floats, target: str = "all", level: float = 0.95
 ) -> list[Estimate]:
     """The coefficients of the best linear fit to the effect, on an (n, k) design of full rank."""
     targets = ("all", "overlap")
-    _check_target(target, targets)
-    unmatched = sum(_check_overlap(evidence, target, targets))
+    unmatched = sum(check_overlap(scores, target, targets))
     if target == "all":
-        weight, scores, noise = evidence.weight, evidence.values, evidence.residual_weight
+        weight, values, noise = scores.weight, scores.values, scores.residual_weight
     else:
         # The R-loss, sum (y - m - (w - e) x'b)^2, divides by no propensity once multiplied out.
-        weight, noise = evidence.weight * evidence.factor**2, 1 / evidence.factor
-        scores = evidence.effect + noise * evidence.residual
-    coefficients, shifts, pulls = least_squares(design, scores, weight, evidence.cluster)
+        weight, noise = scores.weight * scores.factor**2, 1 / scores.factor
+        values = scores.effect + noise * scores.residual
+    coefficients, shifts, pulls = least_squares(design, values, weight, scores.cluster)
 
     estimates = []
     for coefficient, shift, pull in zip(coefficients, shifts, pulls, strict=True):
         variance = jackknife_variance(shift)
         if unmatched:
-            tails = (pull @ evidence.lacks_treated, pull @ evidence.lacks_control)
-            variance += _extrapolation_variance(evidence, tails)
-        degrees = degrees_of_freedom(pull * noise, evidence.cluster)
+            tails = (pull @ scores.lacks_treated, pull @ scores.lacks_control)
+            variance += row_variance(scores, scores.effect) * np.dot(tails, tails)
+        degrees = degrees_of_freedom(pull * noise, scores.cluster)
         estimates.append(t_estimate(coefficient, variance, degrees, level, unmatched))
     return estimates
 
 
-def _check_target(target: str, targets: tuple[str, ...]) -> None:
-    if not (isinstance(target, str) and target in targets):
+def check_choice(value: str, choices: tuple[str, ...], name: str) -> None:
+    if not (isinstance(value, str) and value in choices):
         raise ValueError(
-            f"target must be one of {', '.join(map(repr, targets))}, not {target!r:.60}."
+            f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r:.60}."
         )
 
 
-def _unmatched_shares(evidence: Scores, target: str) -> tuple[float, float]:
+def _unmatched_shares(scores: Scores, target: str) -> tuple[float, float]:
     """The target's shares that lack treated rows, and controls, to be compared with."""
     # The overlap population is, by its definition, where both arms are.
-    if target == "overlap" or evidence.matched.all():
+    if target == "overlap" or scores.matched.all():
         return 0.0, 0.0
-    population = evidence.shares(target)[0]
+    population = scores.shares(target)[0]
     return (
-        0.0 if target == "treated" else float(population @ evidence.lacks_treated),
-        0.0 if target == "control" else float(population @ evidence.lacks_control),
+        0.0 if target == "treated" else float(population @ scores.lacks_treated),
+        0.0 if target == "control" else float(population @ scores.lacks_control),
     )
 
 
-def _check_overlap(evidence: Scores, target: str, targets: tuple[str, ...]) -> tuple[float, float]:
+def check_overlap(scores: Scores, target: str, targets: tuple[str, ...]) -> tuple[float, float]:
+    """Refuse a target that the rows cannot speak for, or return `_unmatched_shares`."""
+    check_choice(target, targets, "target")
     for side, name in ((1, "treated"), (-1, "control")):
-        if side not in evidence.side:
-            raise NotEstimable(f"it has no {name} rows")
-    shares = _unmatched_shares(evidence, target)
+        if side not in scores.side:
+            no_arms = scores.chances is None
+            raise NotEstimable("its doses hardly vary" if no_arms else f"it has no {name} rows")
+    shares = _unmatched_shares(scores, target)
     if max(shares) > MAX_UNMATCHED_SHARE:
         usable = [
             f'target="{other}"'
             for other in targets
-            if max(_unmatched_shares(evidence, other)) <= MAX_UNMATCHED_SHARE
+            if max(_unmatched_shares(scores, other)) <= MAX_UNMATCHED_SHARE
         ]
         unmatched = min(sum(shares), 1)  # with no overlap at all, a row can be in both tails
         raise NotEstimable(
@@ -111,12 +204,3 @@ def _check_overlap(evidence: Scores, target: str, targets: tuple[str, ...]) -> t
             f"population has no comparable row in the other arm. Use {' or '.join(usable)}"
         )
     return shares
-
-
-def _extrapolation_variance(evidence: Scores, pulls: tuple[float, float]) -> float:
-    """Take each unmatched tail's mean effect to be as uncertain as one row's outcome and effect."""
-    if not any(pulls):
-        return 0.0
-    centered = evidence.effect - np.average(evidence.effect, weights=evidence.weight)
-    spread = np.average(evidence.residual**2 + centered**2, weights=evidence.weight)
-    return float(spread * (pulls[0] ** 2 + pulls[1] ** 2))

@@ -1,5 +1,6 @@
 """The training columns as a user names and reads them: lookup, levels and regression terms."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from numbers import Integral
@@ -13,9 +14,13 @@ from hterf._input.column import Column, as_label
 from hterf._input.column_types import infer_column
 from hterf._input.sample import Sample
 from hterf._input.schema import Schema
-from hterf._input.values import show, show_all
+from hterf._input.table import read_table
+from hterf._input.values import Values, show, show_all
 
-MAX_NUMERIC_LEVELS = 50
+type Covariate = tuple[Column, Floats]  # with each training row's encoded value
+
+# Numbers are levels if there are few of them, or if each has this many rows on average.
+FEW_LEVELS, LEVEL_SIZE = 50, 10
 SECONDS_PER_DAY = 86_400
 
 
@@ -46,29 +51,67 @@ def decode(column: Column, value: float) -> Any:
     return elapsed if column.kind == "duration" else epoch + elapsed
 
 
-def levels_of(sample: Sample, by: Any, rows: Codes) -> tuple[str, dict[Any, Codes]]:
-    """Divide rows by a column of X, or by a vector with a value for each training row."""
-    if isinstance(by, str | Integral):
-        position = find_column(sample.schema, by, "by")
-        column, encoded = sample.schema.columns[position], sample.X[rows, position]
+def read_columns(sample: Sample, columns: Any, argument: str) -> list[Covariate]:
+    """Columns of X by name or position, and others as vectors, a frame or a mapping of vectors."""
+    if isinstance(columns, str | Integral):
+        position = find_column(sample.schema, columns, argument)
+        return [(sample.schema.columns[position], sample.X[:, position])]
+    if isinstance(columns, Mapping):
+        named = [(str(name), sample.rows.values(each, str(name))) for name, each in columns.items()]
+    elif len(getattr(columns, "shape", ())) == 2:
+        table = read_table(columns)
+        names = table.names or [f"{argument} {k}" for k in range(table.n_columns)]
+        vectors = list(columns.T) if table.names is None else [columns[k] for k in _keys(columns)]
+        return read_columns(sample, dict(zip(names, vectors)), argument)
+    elif _lists_columns(sample, columns):
+        return [column for each in columns for column in read_columns(sample, each, argument)]
     else:
-        values = sample.rows.values(by, "by")
-        column = infer_column("by", values._replace(declared=True))
-        if values.declared:  # its own order, such as that of pandas.qcut's bins
-            column = replace(
-                column, levels=(*dict.fromkeys(map(as_label, values.present_labels())),)
+        name = getattr(columns, "name", None) or argument
+        named = [(str(name), sample.rows.values(columns, argument))]
+    return [_covariate(name, values) for name, values in named]
+
+
+def _keys(frame: Any) -> Any:
+    return getattr(frame, "column_names", frame.columns)  # Arrow's `columns` are the data
+
+
+def _lists_columns(sample: Sample, columns: Any) -> bool:
+    """Whether this is a list of columns, and not one column's values."""
+    if not isinstance(columns, Collection) or len(columns) == len(sample.kept):
+        return False
+    holds_data = any(isinstance(each, Collection) and not isinstance(each, str) for each in columns)
+    return holds_data or len(columns) <= len(sample.schema.columns)
+
+
+def _covariate(name: str, values: Values) -> Covariate:
+    if values.data.dtype == bool:
+        values = values.as_labels()
+    column = infer_column(name, values._replace(declared=True))
+    if values.declared:  # its own order, such as that of pandas.qcut's bins
+        column = replace(column, levels=(*dict.fromkeys(map(as_label, values.present_labels())),))
+    return column, column.encode(values).astype(np.float64)
+
+
+def levels_of(sample: Sample, by: Any, rows: Codes) -> tuple[str, dict[Any, Codes]]:
+    """Divide rows by the values of some columns. With several, each label is a tuple."""
+    covariates = read_columns(sample, by, "by")
+    if not covariates:
+        raise ValueError("by lists no column. Name one, or leave it out.")
+    codes = np.zeros(len(rows), np.intp)
+    for column, encoded in covariates:
+        distinct, own = np.unique(encoded[rows], return_inverse=True)
+        if column.kind != "category" and len(distinct) > max(FEW_LEVELS, len(rows) / LEVEL_SIZE):
+            raise ValueError(
+                f"by has {len(distinct):,} distinct values of {column.name!r} in {len(rows):,} "
+                "rows, too many to be levels. Pass a binned copy, such as pandas.qcut(values, 4), "
+                "or use linear_projection."
             )
-        encoded = column.encode(values)[rows].astype(np.float64)
-    distinct, codes, counts = np.unique(encoded, return_inverse=True, return_counts=True)
-    if column.kind != "category" and len(distinct) > MAX_NUMERIC_LEVELS:
-        raise ValueError(
-            f"by has {len(distinct):,} distinct values, where at most {MAX_NUMERIC_LEVELS} can be "
-            "levels. Pass a binned copy, such as pandas.qcut(values, 4), or use linear_projection."
-        )
-    members = np.split(rows[np.argsort(codes, kind="stable")], np.cumsum(counts)[:-1])
-    return column.name, {
-        decode(column, value): member for value, member in zip(distinct.tolist(), members)
-    }
+        codes = np.unique(codes * len(distinct) + own, return_inverse=True)[1]
+    levels = {}
+    for members in np.split(rows[codes.argsort(kind="stable")], np.bincount(codes).cumsum()[:-1]):
+        label = tuple(decode(column, float(encoded[members[0]])) for column, encoded in covariates)
+        levels[label if len(label) > 1 else label[0]] = members
+    return ", ".join(column.name for column, _ in covariates), levels
 
 
 def regression_terms(sample: Sample, columns: Any, rows: Codes) -> tuple[list[str], Floats]:

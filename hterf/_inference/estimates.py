@@ -4,19 +4,20 @@ Without clusters, each row is a cluster of its own. Everything takes time linear
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Real
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtr, stdtrit
+from scipy.special import stdtr, stdtrit, xlog1py
 
 from hterf._input import arguments
 
-Floats = NDArray[np.float64]
-Mask = NDArray[np.bool_]
-Codes = NDArray[np.intp]
+type Floats = NDArray[np.float64]
+type Mask = NDArray[np.bool_]
+type Codes = NDArray[np.intp]
 
 # A cluster with more leverage than this decides an estimate alone, and leaves no error to measure.
 MAX_LEVERAGE = 1 - 1e-6
@@ -38,15 +39,17 @@ def estimating(what: str, advice: str = "") -> Iterator[None]:
 
 @dataclass(frozen=True, repr=False)
 class Estimate:
-    """A number with its uncertainty. `float(estimate)` gives the number.
+    """A number with its uncertainty.
+
+    `float(estimate)` and `f"{estimate:.1%}"` give the number. `100 * estimate` changes the unit.
 
     Attributes
     ----------
     estimate, std_error : float
     lower, upper : float
-        The ends of the t interval at `level`.
+        The ends of the interval at `level`. With a weak instrument they are infinite.
     p_value : float
-        Two-sided, against zero.
+        Two-sided, against no effect: 0, or 1 for a ratio.
     degrees_of_freedom : float
         Small where few clusters, or few rows of an arm, carry the estimate.
     level : float
@@ -67,12 +70,34 @@ class Estimate:
     def __float__(self) -> float:
         return self.estimate
 
+    def __format__(self, spec: str) -> str:
+        return format(self.estimate, spec) if spec else repr(self)
+
+    def __mul__(self, factor: float) -> Estimate:
+        if not isinstance(factor, Real):
+            return NotImplemented
+        if not (factor := float(factor)) or not math.isfinite(factor):
+            raise ValueError(f"An Estimate's scale must be finite and not 0, but is {factor}.")
+        lower, upper = sorted([self.lower * factor, self.upper * factor])
+        error = self.std_error * abs(factor)
+        return replace(
+            self, estimate=self.estimate * factor, std_error=error, lower=lower, upper=upper
+        )
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> Estimate:
+        return self * (1 / divisor)
+
+    def __neg__(self) -> Estimate:
+        return self * -1
+
     def __repr__(self) -> str:
         value, error, lower, upper = self._rounded()
         unmatched = f"; {self.unmatched_share:.1%} unmatched" if self.unmatched_share else ""
         return (
             f"{value} (std. error {error}, {100 * self.level:g}% interval [{lower}, {upper}], "
-            f"p = {self.p_value:.2g}{unmatched})"
+            f"{p_text(self.p_value)}{unmatched})"
         )
 
     def _rounded(self) -> list[str]:
@@ -84,6 +109,37 @@ class Estimate:
         return [f"{value:z.{decimals}f}" for value in values]
 
 
+def p_text(p_value: float) -> str:
+    return "p < 0.0001" if p_value < 0.0001 else f"p = {p_value:.2g}"
+
+
+@dataclass(frozen=True, eq=False)
+class Statistic:
+    """An estimate before it has an interval, in the form in which two can be combined."""
+
+    value: float
+    errors: Floats  # (G,) by cluster: their squares sum to the sampling variance
+    allowance: float  # further variance, independent of any other statistic's
+    degrees: float
+    unmatched: float = 0.0
+
+    @property
+    def variance(self) -> float:
+        return float(self.errors @ self.errors) + self.allowance
+
+    def estimate(self, level: float, bound: float = math.inf) -> Estimate:
+        return t_estimate(self.value, self.variance, self.degrees, level, self.unmatched, bound)
+
+
+def covariance_of(*statistics: Statistic) -> Floats:
+    errors = np.array([each.errors for each in statistics])
+    return errors @ errors.T + np.diag([each.allowance for each in statistics])
+
+
+def critical_value(degrees: float, level: float) -> float:
+    return float(stdtrit(degrees, (1 + arguments.share(level, "level", up_to_one=False)) / 2))
+
+
 def t_estimate(
     value: float,
     variance: float,
@@ -93,14 +149,56 @@ def t_estimate(
     bound: float = math.inf,
 ) -> Estimate:
     """Build the t interval and test, for a quantity known to lie within +-bound."""
-    arguments.share(level, "level", up_to_one=False)
     error = math.sqrt(variance)
-    reach = stdtrit(degrees, (1 + level) / 2) * error
+    reach = critical_value(degrees, level) * error
     p_value = 2 * stdtr(degrees, -abs(value) / error) if error else value == 0
     value, lower, upper = np.clip([value, value - reach, value + reach], -bound, bound).tolist()
     return Estimate(
         value, error, lower, upper, float(p_value), degrees, level, float(unmatched_share)
     )
+
+
+def fieller(
+    values: Sequence[float],
+    covariance: Floats,
+    degrees: float,
+    level: float,
+    unmatched_share: float = 0.0,
+    null: float = 0.0,
+) -> Estimate:
+    """The ratio a / b of two values, with every r for which a - r b cannot be told from 0.
+
+    For an instrument, that inverts the Anderson-Rubin test. Where b cannot be told from 0, those r
+    reach both infinities, and the interval is the whole line.
+    """
+    a, b = map(float, values)
+
+    def variance_at(r: float) -> float:
+        return max(float(np.dot([1, -r], covariance) @ [1, -r]), 0.0)
+
+    test = t_estimate(a - null * b, variance_at(null), degrees, level, unmatched_share)
+    ratio, squared = a / b if b else math.nan, critical_value(degrees, level) ** 2
+    curvature = b**2 - squared * covariance[1, 1]
+    if curvature <= 0:
+        return replace(test, estimate=ratio, std_error=math.inf, lower=-math.inf, upper=math.inf)
+    # With r = ratio + d, the ends solve d^2 b^2 = t^2 var(a - r b), a quadratic in d.
+    shift = squared * (ratio * covariance[1, 1] - covariance[0, 1]) / curvature
+    reach = math.sqrt(shift**2 + squared * variance_at(ratio) / curvature)
+    lower, upper = float(ratio + shift - reach), float(ratio + shift + reach)
+    error = math.sqrt(variance_at(ratio)) / abs(b)
+    return replace(test, estimate=ratio, std_error=error, lower=lower, upper=upper)
+
+
+def ratio_of(top: Statistic, bottom: Statistic, level: float, null: float = 0.0) -> Estimate:
+    degrees, unmatched = min(top.degrees, bottom.degrees), max(top.unmatched, bottom.unmatched)
+    values = top.value, bottom.value
+    return fieller(values, covariance_of(top, bottom), degrees, level, unmatched, null)
+
+
+def simultaneous(estimate_at: Callable[[float], Estimate], level: float, count: int) -> Estimate:
+    """One of `count` estimates whose intervals hold all at once, by Sidak's inequality."""
+    one = estimate_at(arguments.share(level, "level", up_to_one=False) ** (1 / count))
+    return replace(one, level=level, p_value=float(-np.expm1(xlog1py(count, -one.p_value))))
 
 
 def cluster_totals(values: Floats, cluster: Codes | None) -> Floats:
@@ -113,13 +211,18 @@ def jackknife_variance(shifts: Floats) -> float:
     return float(shifts @ shifts) * (len(shifts) - 1) / len(shifts)
 
 
-def degrees_of_freedom(pull: Floats, cluster: Codes | None) -> float:
-    """Satterthwaite's count for an estimate whose noise is the sum of pull * (a row's noise).
+def jackknife_errors(shifts: Floats, inflation: float) -> Floats:
+    """The shifts, scaled so that their squares sum to the variance."""
+    return shifts * math.sqrt(inflation * (len(shifts) - 1) / len(shifts))
+
+
+def degrees_of_freedom(weight: Floats, cluster: Codes | None) -> float:
+    """Satterthwaite's count for an estimate whose noise is the sum of weight * (a row's noise).
 
     With v the variance that a cluster adds, it is (sum v)^2 / sum v^2 - 1: G - 1 for equal
     clusters, and about the number of treated rows where those are rare.
     """
-    totals = cluster_totals(np.abs(pull), cluster)
+    totals = cluster_totals(np.abs(weight), cluster)
     if not totals.any():
         return max(len(totals) - 1.0, 1.0)
     variances = (totals / totals.max()) ** 2

@@ -1,11 +1,12 @@
-"""Tables as aligned text and as HTML, from the same cells."""
+"""Results as aligned text and as HTML, from the same cells."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
-from html import escape
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from hterf._inference.estimates import Estimate
+from hterf._inference.estimates import Estimate, NotEstimable, p_text
+from hterf._inference.markup import Html, html
 
 
 @dataclass(frozen=True)
@@ -26,22 +27,30 @@ class Table:
             for line in lines
         )
 
-    def html(self) -> str:
-        def row(cells: Sequence[str], tag: str) -> str:
+    def html(self) -> Html:
+        def row(cells: Sequence[str], tag: str) -> Html:
             sides = ["left"] + ["right"] * (len(cells) - 1)
-            return "".join(
-                f'<{tag} style="text-align:{side}">{escape(cell)}</{tag}>'
-                for side, cell in zip(sides, cells, strict=True)
-            )
+            parts = [
+                t'<{tag} style="text-align:{side}">{cell}</{tag}>'
+                for side, cell in zip(sides, cells)
+            ]
+            return html(t"<tr>{parts}</tr>")
 
-        body = "".join(f"<tr>{row(cells, 'td')}</tr>" for cells in self.rows)
-        return f"<table><tr>{row(self.header, 'th')}</tr>{body}</table>"
+        body = [row(cells, "td") for cells in self.rows]
+        return html(t"<table>{row(self.header, 'th')}{body}</table>")
+
+
+type Block = str | Table
+
+
+def blocks_html(blocks: Iterable[Block]) -> list[Html]:
+    return [each.html() if isinstance(each, Table) else html(t"<p>{each}</p>") for each in blocks]
 
 
 class Report:
     """A result that prints as text, and shows as HTML in a notebook."""
 
-    def _blocks(self) -> list[str | Table]:
+    def _blocks(self) -> list[Block]:
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -50,12 +59,9 @@ class Report:
         )
 
     def _repr_html_(self) -> str:
-        body = "".join(
-            block.html() if isinstance(block, Table) else f"<p>{escape(block)}</p>"
-            for block in self._blocks()
-        )
         # The classes keep MathJax 2 and 3 from typesetting a column named $x_1$.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+        body = blocks_html(self._blocks())
+        return html(t'<div class="tex2jax_ignore mathjax_ignore">{body}</div>')
 
 
 def left_out(share: float) -> str:
@@ -63,42 +69,115 @@ def left_out(share: float) -> str:
     return f" Left out: {share:.1%} with no comparable row in the other arm." if share else ""
 
 
-def _cells(estimate: Estimate) -> list[str]:
-    value, error, lower, upper = estimate._rounded()
-    return [value, error, f"[{lower}, {upper}]", f"{estimate.p_value:.2g}"]
+def label_text(label: Any) -> str:
+    if isinstance(label, tuple):
+        return ", ".join(map(label_text, label))
+    return "(missing)" if label is None else str(label)
 
 
-class Estimates(Report, Mapping[Any, Estimate]):
-    """A mapping from labels to `Estimate`, which prints as a table."""
+@dataclass(frozen=True)
+class Refusal:
+    """Stands for a result that the rows cannot support."""
 
-    def __init__(self, title: str, estimates: Mapping[Any, Estimate]) -> None:
-        self._title = title
-        self._estimates = dict(estimates)
+    what: str
+    reason: str
 
-    def __getitem__(self, label: Any) -> Estimate:
-        return self._estimates[label]
+    @property
+    def message(self) -> str:
+        return f"Cannot estimate {self.what}: {self.reason}."
+
+
+def attempt[T](what: str, compute: Callable[..., T], *arguments: Any) -> T | Refusal:
+    try:
+        return compute(*arguments)
+    except NotEstimable as reason:
+        return Refusal(what, str(reason))
+
+
+def granted[T](result: T | Refusal) -> T:
+    if isinstance(result, Refusal):
+        raise ValueError(result.message)
+    return result
+
+
+class Results[T](Report, Mapping[Any, T]):
+    """Results by label. One that was refused raises when it is asked for, and stops no other."""
+
+    def __init__(self, title: str, entries: Mapping[Any, T | Refusal], note: str = "") -> None:
+        self._title, self._entries, self._note = title, dict(entries), note
+
+    def __getitem__(self, label: Any) -> T:
+        return granted(self._entries[label])
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._estimates)
+        return iter(self._entries)
 
     def __len__(self) -> int:
-        return len(self._estimates)
+        return len(self._entries)
+
+    def __contains__(self, label: object) -> bool:
+        return label in self._entries
+
+    @property
+    def refused(self) -> dict[Any, str]:
+        """Why, for each label that has no result."""
+        entries = self._entries.items()
+        return {label: each.message for label, each in entries if isinstance(each, Refusal)}
+
+    def _granted(self) -> dict[Any, T]:
+        entries = self._entries.items()
+        return {label: each for label, each in entries if not isinstance(each, Refusal)}
+
+
+class Estimates(Results[Estimate]):
+    """A mapping from labels to `Estimate`, which prints as a table.
+
+    Asking for a label that could not be estimated raises a ValueError that says why.
+    """
 
     def to_records(self) -> list[dict[str, Any]]:
-        """Return one dict a row, as `pandas.DataFrame` and `polars.DataFrame` take them."""
-        return [{"label": label, **asdict(estimate)} for label, estimate in self.items()]
+        """Return one dict a row, as `pandas.DataFrame` and `polars.DataFrame` take them.
 
-    def _table(self) -> Table:
-        level = next(iter(self.values())).level
-        header = [self._title, "estimate", "std. error", f"{100 * level:g}% interval", "p-value"]
-        rows = [
-            ["(missing)" if label is None else str(label), *_cells(estimate)]
-            for label, estimate in self.items()
+        A refused label's numbers are NaN.
+        """
+        blank = {field.name: math.nan for field in fields(Estimate)}
+        return [
+            {"label": label} | (blank if isinstance(each, Refusal) else asdict(each))
+            for label, each in self._entries.items()
         ]
-        table, shares = Table(header, rows), [each.unmatched_share for each in self.values()]
-        if any(shares):
-            return table.with_column("unmatched", map("{:.1%}".format, shares))
-        return table
 
-    def _blocks(self) -> list[str | Table]:
-        return [self._table()]
+    def _table(self, tested: bool = True) -> Table:
+        known = self._granted().values()
+        levels = [f"{100 * each.level:g}% interval" for each in known]
+        header = [self._title, "estimate", "std. error", [*levels, "interval"][0], "p-value"]
+        rows = [[label_text(label), *_cells(each)] for label, each in self._entries.items()]
+        shown = [0, 1, 2, 3, *[4] * tested, *[5] * any(each.unmatched_share for each in known)]
+        header, *rows = ([row[k] for k in shown] for row in ([*header, "unmatched"], *rows))
+        return Table(header, rows)
+
+    def _blocks(self) -> list[Block]:
+        return [self._table(), *filter(None, [self._note, "\n".join(self.refused.values())])]
+
+
+def _cells(estimate: Estimate | Refusal) -> list[str]:
+    if isinstance(estimate, Refusal):
+        return ["-"] * 5
+    value, error, lower, upper = estimate._rounded()
+    p_value = p_text(estimate.p_value).removeprefix("p ").removeprefix("= ")
+    return [value, error, f"[{lower}, {upper}]", p_value, f"{estimate.unmatched_share:.1%}"]
+
+
+class ByArm[T: Report](Results[T]):
+    """A mapping from each arm's label to its result, which prints them in turn."""
+
+    def to_records(self) -> list[dict[str, Any]]:
+        """Return the records of every arm's table, each with its "arm"."""
+        tables: dict[Any, Any] = self._granted()
+        return [{"arm": arm} | row for arm, table in tables.items() for row in table.to_records()]
+
+    def _blocks(self) -> list[Block]:
+        blocks: list[Block] = []
+        for label, each in self._entries.items():
+            blocks.append(f"{self._title.capitalize()} {label_text(label)}:")
+            blocks += [each.message] if isinstance(each, Refusal) else each._blocks()
+        return blocks

@@ -107,7 +107,7 @@ def test_projection_on_columns_of_each_kind(forest):
         ("average_effect", {"subset": pd.Series(True, range(1, 2001))}, "index of subset"),
         ("average_effect", {"by": "sid"}, "'sid'.*'side'"),
         ("average_effect", {"by": "gappy"}, "binned"),
-        ("average_effect", {"by": np.arange(2000) == 5}, "where by is 1: it has no"),
+        ("average_effect", {"by": np.arange(2000) == 5}, "where by is True: it has no"),
         ("linear_projection", {}, "'one' is constant"),
         ("linear_projection", {"columns": [0, "<script>"]}, "linear combination"),
         ("linear_projection", {"columns": [True, False]}, "name or position, but has True"),
