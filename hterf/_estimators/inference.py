@@ -1,6 +1,6 @@
 """The questions that any fitted causal estimator answers about its training data."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -13,8 +13,9 @@ from hterf._causal.scores import Scores
 from hterf._causal.study import Study
 from hterf._estimators.summary import Summary
 from hterf._inference import averages
-from hterf._inference.covariates import levels_of, regression_terms
-from hterf._inference.estimates import Codes, Estimate, estimating, simultaneous
+from hterf._inference.covariates import design_of, levels_of
+from hterf._inference.estimates import Codes, Estimate, simultaneous
+from hterf._inference.projection import linear_projection
 from hterf._inference.segments import Segments
 from hterf._inference.tables import ByArm, Estimates, Results, attempt, granted
 from hterf._input.column import as_label
@@ -120,19 +121,20 @@ class Inference:
 
     def linear_projection(
         self,
-        columns: Sequence[str | int] | str | int | None = None,
+        columns: Any = None,
         *,
         target: str = "all",
         subset: ArrayLike | None = None,
         level: float = 0.95,
-    ) -> Estimates:
+    ) -> Any:
         """Estimate the best linear fit to the effect. The effect need not be linear.
 
         Parameters
         ----------
-        columns : list of str or int, optional
-            Columns of X; by default all. A category is compared with its first level, a time
-            counts in days, and missing values get a term of their own.
+        columns : list, frame or mapping, optional
+            Columns of X by name or position, by default all; or others, with a value for each
+            training row: `["age", {"log income": values}]`. A category is compared with its first
+            level, a time counts in days, and missing values get a term of their own.
         target : {"all", "overlap"}, default="all"
         subset, level
             As for `average_effect`.
@@ -140,12 +142,14 @@ class Inference:
         Returns
         -------
         A mapping from each term, "(intercept)" first, to its Estimate.
+        With more than two arms, a mapping from each arm to that.
         """
-        scores, rows = self._scores(), self._rows(subset)
-        names, design = regression_terms(self._sample, columns, rows)
-        with estimating("the linear projection"):
-            estimates = averages.linear_projection(scores.take(rows), design, target, level)
-        return Estimates("term", dict(zip(names, estimates)))
+        rows = self._rows(subset)
+        design = design_of(self._sample, columns, rows)
+        return self._by_arm(
+            "the linear projection",
+            lambda scores: linear_projection(scores.take(rows), design, target, level),
+        )
 
     def segments(
         self, max_depth: int = 2, *, min_share: float = 0.1, level: float = 0.95

@@ -24,10 +24,7 @@ from hterf._inference.estimates import (
     Statistic,
     degrees_of_freedom,
     jackknife_errors,
-    jackknife_variance,
-    least_squares,
     ratio_of,
-    t_estimate,
     weighted_mean,
 )
 from hterf._inference.tables import Estimates, Refusal, attempt
@@ -138,31 +135,6 @@ def row_variance(scores: Scores | OutcomeScores, fitted: Floats) -> float:
     """That of one row's outcome and fit, which the mean of unmatched rows is taken to have."""
     centered = fitted - np.average(fitted, weights=scores.weight)
     return float(np.average(scores.residual**2 + centered**2, weights=scores.weight))
-
-
-def linear_projection(
-    scores: Scores, design: Floats, target: str = "all", level: float = 0.95
-) -> list[Estimate]:
-    """The coefficients of the best linear fit to the effect, on an (n, k) design of full rank."""
-    targets = ("all", "overlap")
-    unmatched = sum(check_overlap(scores, target, targets))
-    if target == "all":
-        weight, values, noise = scores.weight, scores.values, scores.residual_weight
-    else:
-        # The R-loss, sum (y - m - (w - e) x'b)^2, divides by no propensity once multiplied out.
-        weight, noise = scores.weight * scores.factor**2, 1 / scores.factor
-        values = scores.effect + noise * scores.residual
-    coefficients, shifts, pulls = least_squares(design, values, weight, scores.cluster)
-
-    estimates = []
-    for coefficient, shift, pull in zip(coefficients, shifts, pulls, strict=True):
-        variance = jackknife_variance(shift)
-        if unmatched:
-            tails = (pull @ scores.lacks_treated, pull @ scores.lacks_control)
-            variance += row_variance(scores, scores.effect) * np.dot(tails, tails)
-        degrees = degrees_of_freedom(pull * noise, scores.cluster)
-        estimates.append(t_estimate(coefficient, variance, degrees, level, unmatched))
-    return estimates
 
 
 def check_choice(value: str, choices: tuple[str, ...], name: str) -> None:

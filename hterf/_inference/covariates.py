@@ -1,7 +1,8 @@
 """The training columns as a user names and reads them: lookup, levels and regression terms."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from numbers import Integral
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hterf._forest.targets import check_span
-from hterf._inference.estimates import Codes, Floats, row_blocks, triangle_of
+from hterf._inference.estimates import Codes, Floats, Mask
 from hterf._input.column import Column, as_label
 from hterf._input.column_types import infer_column
 from hterf._input.sample import Sample
@@ -77,7 +78,7 @@ def _keys(frame: Any) -> Any:
 
 def _lists_columns(sample: Sample, columns: Any) -> bool:
     """Whether this is a list of columns, and not one column's values."""
-    if not isinstance(columns, Collection) or len(columns) == len(sample.kept):
+    if not isinstance(columns, Collection) or len(columns) == sample.rows.n_rows:
         return False
     holds_data = any(isinstance(each, Collection) and not isinstance(each, str) for each in columns)
     return holds_data or len(columns) <= len(sample.schema.columns)
@@ -114,58 +115,73 @@ def levels_of(sample: Sample, by: Any, rows: Codes) -> tuple[str, dict[Any, Code
     return ", ".join(column.name for column, _ in covariates), levels
 
 
-def regression_terms(sample: Sample, columns: Any, rows: Codes) -> tuple[list[str], Floats]:
-    """Name and build the (rows, k) design: an intercept, then each column's terms."""
-    if columns is None:
-        columns = sample.schema.names
-    elif isinstance(columns, str | Integral):
-        columns = [columns]
-    elif getattr(columns, "ndim", 1) != 1:
-        raise TypeError("columns must list columns of X by name or position, not hold their data.")
-    terms = [("(intercept)", np.ones(len(rows)))]
-    for name in columns:
-        position = find_column(sample.schema, name, "columns")
-        terms += _terms(sample.schema.columns[position], sample.X[rows, position])
-    names = [name for name, _ in terms]
-    if len(names) >= len(rows):
-        raise ValueError(f"columns gives {len(names):,} terms for {len(rows):,} rows. Name fewer.")
-    design = np.array([values for _, values in terms], dtype=np.float64).T
-    _check_rank(names, design)
-    return names, design
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The terms of a regression. The levels of one category stay codes, to save a matrix."""
+
+    order: list[str]  # every term, as the columns were listed
+    names: list[str]
+    matrix: Floats  # (rows, names)
+    level_names: list[str]
+    level: Codes  # (rows,) all 0 if there is no category
+
+    def take(self, rows: Mask) -> Design:
+        present, level = np.unique(self.level[rows], return_inverse=True)
+        level_names = [self.level_names[code] for code in present]
+        return Design(self.order, self.names, self.matrix[rows], level_names, level)
 
 
-def _terms(column: Column, values: Floats) -> list[tuple[str, Any]]:
+def design_of(sample: Sample, columns: Any, rows: Codes) -> Design:
+    covariates = read_columns(
+        sample, sample.schema.names if columns is None else columns, "columns"
+    )
+    order = ["(intercept)"]
+    terms: list[tuple[str, np.ndarray]] = []
+    level_names, level = [""], np.zeros(len(rows), np.intp)
+    largest = max(covariates, key=lambda each: len(each[0].levels), default=None)
+    for covariate in covariates:
+        column, values = covariate[0], covariate[1][rows]
+        if column.kind != "category":
+            added = numeric_terms(column, values)
+        else:
+            names, codes = level_terms(column, values)
+            if covariate is largest:
+                order, level_names, level = order + names, names, codes
+                continue
+            added = [(names[code], codes == code) for code in range(1, len(names))]
+        order, terms = order + [name for name, _ in added], terms + added
+    if len(order) > len(rows):
+        raise ValueError(f"columns gives {len(order):,} terms for {len(rows):,} rows. Name fewer.")
+    if repeated := [name for name, times in Counter(order).items() if times > 1]:
+        raise ValueError(f"In columns, {show(repeated[0])} stands twice. Rename or drop one.")
+    for name, values in terms:
+        if np.count_nonzero(values != np.median(values[:3].astype(float))) == 1:
+            raise ValueError(
+                f"In columns, {show(name)} sets a single row apart, which leaves no way to measure "
+                "its error. Leave out that column, or that row with subset=."
+            )
+    matrix = np.array([values for _, values in terms], np.float64).reshape(-1, len(rows)).T
+    return Design(order, [name for name, _ in terms], matrix, level_names, level)
+
+
+def level_terms(column: Column, values: Floats) -> tuple[list[str], Codes]:
+    """The name of each level that is present, missing last, and each row's position in those."""
+    present, codes = np.unique(values, return_inverse=True)
+    labels = [decode(column, value) for value in present.tolist()]
+    endings = ["is missing" if label is None else f"= {label}" for label in labels]
+    return [f"{column.name} {ending}" for ending in endings], codes
+
+
+def numeric_terms(column: Column, values: Floats) -> list[tuple[str, np.ndarray]]:
     name, missing = column.name, np.isnan(values)
     indicator = [(f"{name} is missing", missing)] if missing.any() else []
-    if column.kind == "category":
-        others = np.unique(values[~missing]).tolist()[1:]
-        return [(f"{name} = {decode(column, code)}", values == code) for code in others] + indicator
     if np.isinf(values).any():
         raise ValueError(f"Column {name!r} holds infinity. Leave it out of columns.")
     if not missing.all():
-        check_span(values[~missing] if indicator else values, f"Column {name!r}")
+        check_span(values[~missing], f"Column {name!r}")
     if column.kind != "number":
         name, values = f"{name} (per day)", values / SECONDS_PER_DAY
     # Filled with the mean, the indicator compares missing values with a typical one.
     if indicator:
         values = np.where(missing, 0 if missing.all() else values[~missing].mean(), values)
     return [(name, values), *indicator]
-
-
-def _check_rank(names: list[str], design: Floats) -> None:
-    typical = np.median(design[:3], axis=0)
-    typical[0] = 0  # the intercept stays
-    for name, term, value in zip(names, design.T, typical):
-        if np.count_nonzero(term != value) == 1:
-            raise ValueError(
-                f"In columns, {show(name)} sets a single row apart, which leaves no way to measure "
-                "its error. Leave out that column, or that row with subset=."
-            )
-    reach = np.maximum(design.max(axis=0) - typical, typical - design.min(axis=0))
-    # Each diagonal entry of R is the length of the part that the earlier terms leave unexplained.
-    lengths = np.abs(np.diag(triangle_of(design[rows] - typical for rows in row_blocks(design))))
-    if redundant := [name for name, short in zip(names, lengths <= 1e-7 * reach) if short]:
-        raise ValueError(
-            f"In columns, {show(redundant[0])} is constant, or a linear combination of the terms "
-            "before it. Leave it out."
-        )

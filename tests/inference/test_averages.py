@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 from hterf._causal.overlap import lacks_arm
-from hterf._inference.averages import TARGETS, average_effect, linear_projection
+from hterf._inference.averages import TARGETS, average_effect
 from hterf._inference.estimates import (
     NotEstimable,
     least_squares,
@@ -147,8 +147,8 @@ def test_copies_within_a_cluster_add_nothing():
 def test_an_arm_without_events_is_not_taken_for_certainty():
     y, treated, zeros = np.zeros(20_000), np.arange(20_000) < 40, np.zeros(20_000)
     y[-100:] = 1
-    evidence = two_arm_scores(y, treated, zeros + 1, None, zeros + 0.002, zeros + 0.005, zeros)
-    result = average_effect(evidence)
+    scores = two_arm_scores(y, treated, zeros + 1, None, zeros + 0.002, zeros + 0.005, zeros)
+    result = average_effect(scores)
     assert result.lower < 0 < result.upper
 
 
@@ -190,33 +190,22 @@ def test_a_few_strays_do_not_match_a_tail_that_the_propensity_rules_out():
 
 def test_a_large_unmatched_share_is_refused_naming_the_targets_that_work():
     x, arrays = study(6, propensity=lambda x: np.where(x < -0.5, 0, 0.5))
-    evidence = two_arm_scores(**arrays)
-    assert (evidence.lacks_treated == (x < -0.5)).all()
+    scores = two_arm_scores(**arrays)
+    assert (scores.lacks_treated == (x < -0.5)).all()
     for target in ("all", "control"):
         with pytest.raises(NotEstimable, match=r'Use target="treated" or target="overlap"$'):
-            average_effect(evidence, target)
-    assert average_effect(evidence, "treated").unmatched_share == 0
-    with pytest.raises(NotEstimable, match=r'Use target="overlap"$'):
-        linear_projection(evidence, np.ones((1000, 1)))
+            average_effect(scores, target)
+    assert average_effect(scores, "treated").unmatched_share == 0
 
 
 def test_a_small_unmatched_share_is_reported_and_allowed_for():
     x, arrays = study(7, n=50_000, propensity=lambda x: np.where(x < -1.5, 0, 0.5))
     unseen = (x < -1.5).mean()
     truth = 2 - unseen  # No row could reveal that the effect is 0 there, and not 1.
-    evidence = two_arm_scores(**arrays)
-    for result in (average_effect(evidence), *linear_projection(evidence, np.ones((len(x), 1)))):
-        assert result.unmatched_share == pytest.approx(unseen)
-        assert result.lower < truth < result.upper
-
-
-@pytest.mark.parametrize("target", ["all", "overlap"])
-def test_projection_finds_the_best_line_through_a_step(target):
-    x, arrays = study(8, n=50_000, propensity=lambda x: 0.3)
-    evidence = two_arm_scores(**arrays | {"effect": np.zeros(len(x))})
-    results = linear_projection(evidence, np.column_stack([x**0, x]), target)
-    for result, truth in zip(results, (2, np.sqrt(2 / np.pi))):
-        assert abs(result.estimate - truth) < 3 * result.std_error < 0.06
+    scores = two_arm_scores(**arrays)
+    result = average_effect(scores)
+    assert result.unmatched_share == pytest.approx(unseen)
+    assert result.lower < truth < result.upper
 
 
 def unmatched_rows(propensity, treated, cluster):

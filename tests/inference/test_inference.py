@@ -109,7 +109,7 @@ def test_projection_on_columns_of_each_kind(forest):
         ("average_effect", {"by": "gappy"}, "binned"),
         ("average_effect", {"by": np.arange(2000) == 5}, "where by is True: it has no"),
         ("linear_projection", {}, "'one' is constant"),
-        ("linear_projection", {"columns": [0, "<script>"]}, "linear combination"),
+        ("linear_projection", {"columns": [0, "<script>"]}, "stands twice"),
         ("linear_projection", {"columns": [True, False]}, "name or position, but has True"),
         ("segments", {"max_depth": 0}, "max_depth"),
         ("segments", {"min_share": 10}, "min_share"),
