@@ -25,15 +25,3 @@ class Router:
     def find_leaves(
         self, X: np.ndarray, codes: np.ndarray | None, first_tree: int, n_trees: int
     ) -> np.ndarray: ...
-
-class Curves:
-    def __init__(
-        self,
-        columns: np.ndarray,
-        starts: np.ndarray,
-        knots: np.ndarray,
-        heights: np.ndarray,
-        missing: np.ndarray,
-        n_products: int,
-    ) -> None: ...
-    def add_heights(self, X: np.ndarray, total: np.ndarray, begin: int, end: int) -> None: ...

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hterf._kernels.tiles import SplitTable
 from hterf._kernels.traverse import Router, cell_codes
+from hterf._scoring.split_table import LEAST_ROWS, split_table
 from hterf._scoring.threads import share_rows
 
 # Words 0 and 1 of every forest's `sets`: missing values go left, and go right.
@@ -92,6 +94,10 @@ class Forest:
             self.roots, self.feature, self.threshold, self.jump, self.set_start, self.sets
         )
 
+    @cached_property
+    def split_table(self) -> SplitTable | None:
+        return split_table(self)
+
     def nodes_by_depth(self) -> list[np.ndarray]:
         """The node numbers at each depth, tree by tree and from the left."""
         depths = [self.roots]
@@ -115,7 +121,7 @@ class Forest:
     ) -> np.ndarray:
         """(rows, outputs) sums, without the trees that `in_bag`'s bits mark for each row."""
         total = np.zeros((len(cells.X), self.value.shape[1])) if add_to is None else add_to
-        router = self.router
+        router = (len(total) >= LEAST_ROWS and self.split_table) or self.router
         share_rows(
             lambda begin, end: router.add_leaves(*cells, self.value, total, begin, end, in_bag),
             len(total),

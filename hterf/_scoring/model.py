@@ -45,8 +45,10 @@ class Ensemble:
         )
 
     def predict(self, cells: Cells, n_jobs: int | None) -> np.ndarray:
-        parts = self.forest.predict(cells, n_jobs) + self.trend.predict(cells.X, n_jobs)
-        return parts[:, 0] + self.constant
+        total = self.trend.predict(cells.X, n_jobs)
+        if self.forest.n_trees:
+            total += self.forest.predict(cells, n_jobs)
+        return total.ravel() + self.constant
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,6 +148,8 @@ class SumModel:
 
     def effects_of(self, values: Callable[[Term], Any], power: int = 1) -> np.ndarray:
         """The sum of values(term) loading^power, with a last axis if there are several effects."""
+        if self.loadings.shape == (1, 1) and self.loadings.item() == 1:  # saves microseconds
+            return values(self.terms[0])
         total = self.combine(values, self.loadings**power)
         return total[..., 0] if total.shape[-1] == 1 else total
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hterf._kernels.traverse import Curves
+from hterf._kernels.tiles import Curves
 from hterf._scoring.threads import share_rows
 
 
