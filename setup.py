@@ -39,6 +39,7 @@ setup(
             "language_level": 3,
             "boundscheck": bounds_check,
             "initializedcheck": bounds_check,
+            "show_performance_hints": not bounds_check,
             "wraparound": False,
             "cdivision": True,
             "freethreading_compatible": True,
