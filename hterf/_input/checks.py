@@ -12,9 +12,10 @@ MIN_ARM_WEIGHT = 1e-6  # as a share of the total
 MIN_ROWS_PER_ARM = 5
 MIN_CLUSTERS = 10
 MIN_CLUSTERS_PER_ARM = 4
+# Rows are repeated by their frequency, so that a small table could otherwise exhaust memory.
+MAX_EXPANDED_ROWS, MAX_EXPANDED_CELLS = 10_000_000, 100_000_000
 
 _WEIGHT_BITS = 32
-_DECISIVE = 20.0  # a log likelihood ratio
 
 
 def check_shape(n_rows: int, n_columns: int) -> None:
@@ -55,24 +56,24 @@ def read_weights(rows: Rows, sample_weight: Any) -> np.ndarray:
     return np.ldexp(np.rint(np.ldexp(mantissa, _WEIGHT_BITS)), exponent - _WEIGHT_BITS)
 
 
-def check_propensity_arm(
-    probability: np.ndarray, treated: np.ndarray, weight: np.ndarray, cluster: np.ndarray | None
-) -> None:
-    """Refuse a propensity that fits the arms far worse than its opposite, which fits them well."""
-    n_units = len(treated) if cluster is None else cluster.max() + 1
-    n_units = min(n_units, weight.sum() ** 2 / (weight @ weight))
-
-    def likelihood(chance: np.ndarray | float) -> float:
-        return n_units * np.average(np.log(np.where(treated, chance, 1 - chance)), weights=weight)
-
-    with np.errstate(divide="ignore"):
-        given, opposite = likelihood(probability), likelihood(1 - probability)
-        constant = likelihood(np.average(treated, weights=weight))
-    if opposite > given + _DECISIVE and opposite > constant - _DECISIVE / 4:
+def read_frequency(rows: Rows, frequency: Any, kept: np.ndarray, n_columns: int) -> np.ndarray:
+    """(n,) intp: how many alike units each row stands for."""
+    counts = rows.numbers(frequency, "frequency") * kept
+    if (faulty := (counts < 0) | (counts != counts.round())).any():
         raise ValueError(
-            "propensity looks like the probability of being a control: 1 - propensity fits the "
-            "treatment far better. Pass the probability of being treated, or check control=."
+            f"frequency must be a whole number of zero or more, but is not in "
+            f"{rows.where(faulty, counts)}. Pass sampling weights as sample_weight."
         )
+    limit = min(MAX_EXPANDED_ROWS, MAX_EXPANDED_CELLS // n_columns)
+    if (total := counts.sum()) > max(limit, len(counts)):
+        raise ValueError(
+            f"frequency adds up to {total:,.0f} rows; with {n_columns:,} columns the limit is "
+            f"{limit:,}. Fit on a random share of the units, as numpy.random.default_rng()"
+            f".binomial(frequency, {0.9 * limit / total:.2g}) gives."
+        )
+    if total < 2:
+        raise ValueError(f"frequency adds up to {total:.0f}. Give each row its count of units.")
+    return counts.astype(np.intp)
 
 
 def check_arm_weights(arm: np.ndarray, weight: np.ndarray, labels: tuple[Any, ...]) -> None:
@@ -99,7 +100,7 @@ def check_arms(
     arm: np.ndarray, cluster: np.ndarray | None, labels: tuple[Any, ...], role: str = "treatment"
 ) -> None:
     """Each arm needs enough rows, spread over enough clusters, to be split and held out."""
-    for k, count in enumerate(np.bincount(arm, minlength=len(labels))):
+    for k, count in enumerate(np.bincount(arm, minlength=len(labels))[: len(labels)]):
         if count < MIN_ROWS_PER_ARM:
             advice = " Merge it with another, or drop its rows." if len(labels) > 2 else ""
             raise ValueError(

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -88,6 +88,8 @@ class Column:
         Other text that stood for a level in training. ONNX compares text exactly, so needs it.
     omitted
         The types, "number" and "text", of training labels that were too rare to stay levels.
+    boolean
+        Whether a number was True or False in training, and so is to be printed that way.
     """
 
     name: str
@@ -96,10 +98,12 @@ class Column:
     zoned: bool = False
     spellings: tuple[str, ...] = field(default=(), compare=False)
     omitted: tuple[str, ...] = ()
+    boolean: bool = field(default=False, compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        fields = self.name, self.kind, self.levels, self.zoned, self.spellings, self.omitted
-        return Column, fields  # without the caches
+        return Column, tuple(
+            getattr(self, each.name) for each in fields(self)
+        )  # without the caches
 
     def encode(self, values: Values) -> np.ndarray:
         """(n,) numbers of any real dtype, which may be a view of the user's memory."""

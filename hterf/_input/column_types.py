@@ -65,7 +65,7 @@ def infer_column(name: str, values: Values) -> Column:
     if values.kind != "category":
         if exceeds_float(values.data):
             _check_distinct_as_floats(name, np.unique(values.data))
-        return Column(name, values.kind, zoned=values.zoned)
+        return Column(name, values.kind, zoned=values.zoned, boolean=values.data.dtype == bool)
 
     labels = values.present_labels()
     if labels and not values.declared:
@@ -103,7 +103,7 @@ def _infer_from_objects(name: str, objects: list[Any]) -> Column:
     integers = [int(value) for value in objects if isinstance(value, (int, np.integer))]
     if large := [value for value in integers if LARGEST_EXACT_INTEGER <= abs(value) < 2**1023]:
         _check_distinct_as_floats(name, np.array(sorted(large), dtype=object))
-    return Column(name, "number")
+    return Column(name, "number", boolean=all(isinstance(x, (bool, np.bool_)) for x in objects))
 
 
 def _check_distinct_as_floats(name: str, increasing: np.ndarray) -> None:

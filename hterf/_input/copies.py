@@ -4,14 +4,13 @@ import numpy as np
 
 from hterf._input.column_types import FEW_LEVELS
 from hterf._input.schema import Schema
-
-SCREENED_ROWS = 1000
+from hterf._input.screening import spread
 
 # Last month's outcome, correlated at 0.999, keeps the order of 30 rows once in some hundreds of
 # samples. To be exactly linear in it, or equal to it, takes fewer.
 _ROWS_IN_ORDER, _ROWS_IN_LINE = 30, 3
 # Rounding cuts between neighbouring values. Kinds of row that truly differ leave a wider gap.
-_WIDE_GAP = 10  # in mean gaps
+_WIDE_GAP = 10  # beyond the least gap, in mean gaps between rows
 
 
 def check_copies(
@@ -30,11 +29,6 @@ def check_copies(
                 "formula: one of the two gives away the other in every row. Drop it from X, with "
                 "anything else measured after the treatment."
             )
-
-
-def spread(rows: np.ndarray) -> np.ndarray:
-    """Some of the rows, which rule out nearly every column before it is read in full."""
-    return rows[:: len(rows) // SCREENED_ROWS + 1]
 
 
 def _may_be_in_order(low: np.ndarray, high: np.ndarray, n_levels: np.ndarray) -> np.ndarray:
@@ -72,7 +66,8 @@ def _is_copy(
         coarse = y
     elif (y_steps >= x_steps).all():
         coarse = x
-        if np.diff(y)[x_steps].min() > _WIDE_GAP * np.ptp(y) / y_steps.sum():
+        gaps = np.diff(y)
+        if gaps[x_steps].min() > gaps[y_steps].min() + _WIDE_GAP * gaps.mean():
             return False
     else:
         return False

@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 
 from hterf._input import checks
+from hterf._input.adoption import check_adoption
+from hterf._input.calibration import check_propensity
 from hterf._input.column import as_label
-from hterf._input.column_types import check_names, infer_column
 from hterf._input.copies import check_copies
-from hterf._input.leaks import check_near_copies, check_separation
+from hterf._input.features import read_features
+from hterf._input.leaks import check_separation
 from hterf._input.propensity import read_propensity
+from hterf._input.repeats import find_repeats
 from hterf._input.schema import Schema
-from hterf._input.table import InputTable, is_plain, read_table
+from hterf._input.screening import Screen
+from hterf._input.table import read_table
 from hterf._input.times import read_event, read_horizon, read_times
 from hterf._input.treatment import MAX_ARMS, read_amounts, read_arms
 from hterf._input.vectors import Rows, column_name, renumber
@@ -23,7 +27,9 @@ from hterf._input.vectors import Rows, column_name, renumber
 
 @dataclass(frozen=True)
 class Sample:
-    """The n rows of positive weight. No array is a view of the user's data.
+    """The n rows of positive weight, each repeated by its frequency.
+
+    No array is a view of the user's data.
 
     Attributes
     ----------
@@ -46,7 +52,7 @@ class Sample:
     kept
         (n_input,) bool: which of the user's rows these are.
     dropped_X
-        (n_input - n, p): the features of the other rows.
+        The features of the other rows.
     index
         The pandas index of the user's n_input rows, or None.
     dose
@@ -61,6 +67,10 @@ class Sample:
         "days" if y and the horizon were timedeltas.
     outcome_name
         The name of the column that y came from, if it had one.
+    source
+        (n,) increasing positions among the user's rows, where they came with a frequency.
+    repeats
+        What a cluster's rows share, in words, where the clusters were found and not given.
     """
 
     schema: Schema
@@ -80,6 +90,8 @@ class Sample:
     horizon: float | None = None
     time_unit: str | None = None
     outcome_name: str | None = None
+    source: np.ndarray | None = None
+    repeats: str | None = None
 
     @property
     def treated(self) -> np.ndarray:
@@ -98,7 +110,20 @@ class Sample:
     @property
     def rows(self) -> Rows:
         """Reads an argument with a value for each of the user's rows, and returns the n kept."""
-        return Rows(len(self.kept), self.index, kept=self.kept)
+        positions = np.flatnonzero(self.kept) if self.source is None else self.source
+        return Rows(len(self.kept), self.index, kept=positions)
+
+    def to_user_rows(self, values: np.ndarray, fill: Any = np.nan) -> np.ndarray:
+        """From (n, ...) numbers to (n_input, ...): the mean over each row's copies.
+
+        Rows that were left out get `fill`: one value, or one for each row of `dropped_X`.
+        """
+        if self.source is not None:
+            _, first, counts = np.unique(self.source, return_index=True, return_counts=True)
+            values = (np.add.reduceat(values, first, dtype=np.float64).T / counts).T
+        result = np.empty((len(self.kept), *values.shape[1:]))
+        result[self.kept], result[~self.kept] = values, fill
+        return result
 
     def take(self, rows: np.ndarray) -> Sample:
         """The sample of some rows, given as positions or as a mask."""
@@ -114,6 +139,7 @@ class Sample:
             kept=np.ones(len(y), dtype=bool),
             dropped_X=np.empty((0, self.X.shape[1])),
             index=None,
+            source=None,
             dose=None if self.dose is None else self.dose[rows],
             uptake=None if self.uptake is None else self.uptake[rows],
             event=None if self.event is None else self.event[rows],
@@ -137,7 +163,7 @@ def causal_sample(
     treatments: tuple[Any, ...] | None = None,
     **design: Any,
 ) -> Sample:
-    """Check and encode a study of arms. `design` is `sample_weight` and `groups`.
+    """Check and encode a study of arms. `design` is `sample_weight`, `groups` and `frequency`.
 
     Given a fitted model's `schema` and `treatments`, read the data as that model would.
     """
@@ -213,7 +239,13 @@ def survival_sample(
 
 
 def _read_outcome(rows: Rows, y: Any) -> np.ndarray:
-    return rows.numbers(y, "y")
+    return rows.numbers(
+        y,
+        "y",
+        "To leave those rows out, drop them or give them a sample_weight of 0. That biases the "
+        "effect if the treatment or the outcome has a part in who is missing, so first compare "
+        "the arms' missing shares. If missing means none, as with no purchase, fill in 0.",
+    )
 
 
 def _read_units(
@@ -225,6 +257,7 @@ def _read_units(
     *,
     sample_weight: Any = None,
     groups: Any = None,
+    frequency: Any = None,
 ) -> tuple[Sample, Rows]:
     """The sample without a treatment, and the rows against which to read the other `vectors`."""
     if y is None:
@@ -233,14 +266,18 @@ def _read_units(
     checks.check_shape(table.n_rows, table.n_columns)
     if schema is not None:
         schema.locate(table)
-    rows = Rows.of(table.n_rows, X=X, y=y, sample_weight=sample_weight, **vectors, groups=groups)
+    design = {"sample_weight": sample_weight, "groups": groups, "frequency": frequency}
+    rows = Rows.of(table.n_rows, X=X, y=y, **vectors, **design)
     weight = checks.read_weights(rows, sample_weight)
-    if not weight.all():
-        rows = rows._replace(kept=weight > 0)
+    copies = (weight > 0).astype(np.intp)
+    if frequency is not None:
+        copies = checks.read_frequency(rows, frequency, weight > 0, table.n_columns)
+    if frequency is not None or not copies.all():
+        rows = rows._replace(kept=np.repeat(np.arange(table.n_rows), copies))
         weight = weight[rows.kept]
     outcome = read_outcome(rows, y)
     cluster = _read_clusters(rows, groups)
-    schema, features, dropped = _read_features(X, table, rows, schema)
+    schema, features, dropped = read_features(X, table, rows.kept, schema)
     sample = Sample(
         schema=schema,
         X=features,
@@ -250,10 +287,11 @@ def _read_units(
         cluster=cluster,
         propensity=None,
         treatments=(),
-        kept=_kept(rows),
+        kept=copies > 0,
         dropped_X=dropped,
         index=rows.labels,
         outcome_name=column_name(y),
+        source=None if frequency is None else rows.kept,
     )
     return sample, rows
 
@@ -265,15 +303,26 @@ def _with_arms(
     checks.check_arm_weights(arm, sample.weight, labels)
     if propensity is not None:
         propensity = read_propensity(rows, propensity, arm, labels)
-        if len(labels) == 2:
-            checks.check_propensity_arm(propensity[:, 1], arm > 0, sample.weight, sample.cluster)
     return replace(sample, arm=arm, treatments=labels, propensity=propensity)
 
 
 def _guarded(sample: Sample, fitted: Schema | None) -> Sample:
-    """Refuse training data whose columns give away what was assigned or what followed."""
-    if fitted is not None:
-        return sample
+    """Refuse rows that cannot show the effect, and make clusters of those that repeat a unit."""
+    schema, X, role, screen = sample.schema, sample.X, sample.assigned, Screen.of(sample.X)
+    if fitted is None:
+        _check_columns(sample, screen)
+    assigned = sample.arm if sample.dose is None else sample.dose
+    described = sample.cluster is not None or sample.source is not None
+    if not described and (found := find_repeats(schema, X, sample.y, assigned, screen, role)):
+        sample = replace(sample, cluster=found[0], repeats=found[1])
+        checks.check_arms(sample.arm, sample.cluster, sample.treatments, role)
+    if sample.propensity is not None:
+        check_propensity(sample)
+    return sample
+
+
+def _check_columns(sample: Sample, screen: Screen) -> None:
+    """Refuse columns that give away what was assigned, or what followed."""
     schema, X, cluster = sample.schema, sample.X, sample.cluster
     check_separation(schema, X, sample.arm, cluster, sample.treatments, sample.assigned)
     for role, values in (
@@ -284,11 +333,8 @@ def _guarded(sample: Sample, fitted: Schema | None) -> Sample:
     ):
         if values is not None:
             check_copies(schema, X, values.astype(np.float64, copy=False), cluster, role)
-    if sample.propensity is not None and len(sample.treatments) == 2:
-        check_near_copies(
-            schema, X, sample.treated, sample.weight, cluster, sample.propensity[:, 1]
-        )
-    return sample
+    if sample.treatments and sample.propensity is None:
+        check_adoption(schema, X, sample.treated, cluster, screen, sample.assigned)
 
 
 def _read_clusters(rows: Rows, groups: Any) -> np.ndarray | None:
@@ -297,39 +343,6 @@ def _read_clusters(rows: Rows, groups: Any) -> np.ndarray | None:
     cluster = rows.codes(groups, "groups")
     checks.check_cluster_count(cluster)
     return cluster
-
-
-def _read_features(
-    X: Any, table: InputTable, rows: Rows, schema: Schema | None
-) -> tuple[Schema, np.ndarray, np.ndarray]:
-    """The schema, which the kept rows alone decide; their features; and the other rows'."""
-    if schema is None:
-        names = table.names or [f"x{position}" for position in range(table.n_columns)]
-        check_names(names)
-        columns = list(map(table.column, range(table.n_columns)))
-        described = (
-            infer_column(name, values if rows.kept is None else values.take(rows.kept))
-            for name, values in zip(names, columns, strict=True)
-        )
-        schema = Schema(tuple(described), named=table.names is not None)
-        if is_plain(X):
-            encoded = schema.encode(X)
-        else:
-            encoded = np.empty((table.n_rows, table.n_columns))
-            schema.fill(encoded, range(table.n_columns), iter(columns))
-    else:
-        encoded = schema.encode(X)
-    if rows.kept is None:
-        kept = encoded.copy() if encoded is X or not encoded.flags.owndata else encoded
-        others = np.empty((0, len(schema.columns)))
-    else:
-        kept, others = encoded[rows.kept], encoded[~rows.kept]
-    kept[np.isnan(kept)] = np.nan  # R's NA is a signalling NaN, on which arithmetic warns
-    return schema, kept, others
-
-
-def _kept(rows: Rows) -> np.ndarray:
-    return np.ones(rows.n_rows, dtype=bool) if rows.kept is None else rows.kept
 
 
 def _with_mean_one(weight: np.ndarray) -> np.ndarray:

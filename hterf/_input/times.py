@@ -11,6 +11,7 @@ from hterf._input.values import kind_of, show
 from hterf._input.vectors import Rows, titled
 
 _SECONDS_PER_DAY = 86_400
+_MISSING = "Where no event was seen, pass the length of follow-up, with event=0."
 
 
 def read_horizon(horizon: Any) -> tuple[float, str | None]:
@@ -44,9 +45,11 @@ def read_times(rows: Rows, y: Any, unit: str | None) -> np.ndarray:
             "timedelta, such as horizon=datetime.timedelta(days=365)."
         )
     if unit:
-        times = rows.finite(Column(name, "duration").encode(values) / _SECONDS_PER_DAY, name)
+        times = rows.finite(
+            Column(name, "duration").encode(values) / _SECONDS_PER_DAY, name, _MISSING
+        )
     else:
-        times = rows.numbers(y, "y")
+        times = rows.numbers(y, "y", _MISSING)
     if times.min() < 0:
         raise ValueError(
             f"{name} is negative in {rows.where(times < 0, times)}. Pass the time from the "

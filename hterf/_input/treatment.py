@@ -142,7 +142,8 @@ def _control_first(
 
 
 def _counted(rows: Rows) -> str:
-    return "" if rows.kept is None else " where sample_weight is positive"
+    everyone = rows.kept is None or len(np.unique(rows.kept)) == rows.n_rows
+    return "" if everyone else " where sample_weight is positive and frequency is not 0"
 
 
 def tally(values: Values) -> str:

@@ -63,8 +63,8 @@ class Values(NamedTuple):
         """The same column as a category. Integers stay exact."""
         if self.kind == "category":
             return self
-        distinct, codes = np.unique(self.data, return_inverse=True)
-        return Values("category", codes, distinct.tolist())
+        distinct = np.unique(self.data)
+        return Values("category", distinct.searchsorted(self.data), distinct.tolist())
 
 
 def kind_of(value: Any) -> Kind | Literal["other"] | None:

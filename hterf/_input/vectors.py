@@ -8,6 +8,8 @@ from hterf._input.column import Column, as_label
 from hterf._input.table import is_from, read_vector
 from hterf._input.values import Values, exceeds_float, kind_of, show
 
+_DROP_OR_FILL = "Drop or fill in those rows."
+
 
 class Rows(NamedTuple):
     """The rows of the user's data, against which each per-row argument is read.
@@ -21,7 +23,7 @@ class Rows(NamedTuple):
     source
         The argument that the index came from.
     kept
-        (n_rows,) bool. If given, the readers check and return these rows only.
+        Positions, which may repeat. If given, the readers check and return these rows only.
     """
 
     n_rows: int
@@ -48,7 +50,7 @@ class Rows(NamedTuple):
         self.check_index(vector, name)
         return values if self.kept is None else values.take(self.kept)
 
-    def numbers(self, vector: Any, name: str) -> np.ndarray:
+    def numbers(self, vector: Any, name: str, if_missing: str = _DROP_OR_FILL) -> np.ndarray:
         """Read finite numbers, as a new float64 array."""
         values, name = self.values(vector, name), titled(vector, name)
         if values.kind in ("datetime", "duration"):
@@ -64,15 +66,15 @@ class Rows(NamedTuple):
                 f"{name} holds integers beyond 2**53, such as {np.abs(values.data).max()}, and "
                 "some are equal as floats. Subtract a common offset, or convert it to floats."
             )
-        return self.finite(numbers, name)
+        return self.finite(numbers, name, if_missing)
 
-    def finite(self, numbers: np.ndarray, name: str) -> np.ndarray:
+    def finite(self, numbers: np.ndarray, name: str, if_missing: str) -> np.ndarray:
         """The same numbers, of the rows that are kept, unless some are missing."""
         finite = np.isfinite(numbers)
         if not finite.all():
             raise ValueError(
-                f"{name} is missing (NaN) or infinite in {self.where(~finite, numbers)}. Drop or "
-                "fill in those rows; empty rows of a file are read as missing."
+                f"{name} is missing (NaN) or infinite in {self.where(~finite, numbers)}. "
+                f"{if_missing} Empty rows of a file are read as missing."
             )
         return numbers
 
@@ -130,10 +132,10 @@ class Rows(NamedTuple):
 
     def where(self, faulty: np.ndarray, shown: np.ndarray | None = None) -> str:
         """Count the faulty rows and point to the first, by its position in the user's data."""
-        count, first = int(np.count_nonzero(faulty)), int(faulty.argmax())
-        value = "" if shown is None else f" ({show(shown[first])})"
-        row = first if self.kept is None else np.flatnonzero(self.kept)[first]
-        return f"{count:,} row{'s' * (count > 1)}, first in row {row}{value}"
+        positions = np.flatnonzero(faulty) if self.kept is None else self.kept[faulty]
+        count = len(np.unique(positions))
+        value = "" if shown is None else f" ({show(shown[faulty.argmax()])})"
+        return f"{count:,} row{'s' * (count > 1)}, first in row {positions[0]}{value}"
 
     def _check_no_text(self, values: Values, name: str) -> None:
         unusable = [kind_of(label) not in ("number", None) for label in values.labels]

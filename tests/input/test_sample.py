@@ -212,7 +212,7 @@ def test_the_limit_on_levels():
     ],
 )
 def test_vectors_come_in_any_container(wrap):
-    weight, groups, propensity = np.exp(Y), 2**60 - np.arange(N) // 8, 0.4 + W / 8
+    weight, groups, propensity = np.exp(Y), 2**60 - np.arange(N) // 8, 0.4 + np.arange(N) / N / 8
     keywords = {"sample_weight": weight, "groups": groups, "propensity": propensity}
     sample = causal_sample(X, wrap(Y), wrap(W), **{k: wrap(v) for k, v in keywords.items()})
     assert_array_equal(sample.y, Y)
@@ -418,32 +418,6 @@ def test_clusters_numbered_arm_by_arm_get_advice_that_applies():
     with pytest.raises(ValueError, match=r"'school' decides.*an id") as refusal:
         causal_sample(X.assign(school=school), Y, W, groups=school)
     assert "groups=" not in str(refusal.value)
-
-
-TOOK = W ^ (np.arange(N) % 99 == 0)
-
-
-@pytest.mark.parametrize(
-    "column",
-    [TOOK, 1 - TOOK, np.where(TOOK, "yes", "no"), TOOK * Y, np.where(TOOK, Y, np.nan)],
-)
-def test_a_near_copy_of_the_treatment_contradicts_a_given_propensity(column):
-    with pytest.raises(ValueError, match=r"'v' of X is nearly the treatment.*98\.8%.*50\.0%"):
-        causal_sample(X.assign(v=column), Y[::-1], W, propensity=0.5)
-
-
-@pytest.mark.parametrize("groups", [None, np.arange(N) // 2])
-def test_a_near_copy_brings_advice_on_groups_only_without_them(groups):
-    with pytest.raises(ValueError, match="nearly the treatment") as refusal:
-        causal_sample(X.assign(v=TOOK), Y, W, propensity=0.5, groups=groups)
-    assert ("groups=" in str(refusal.value)) == (groups is None)
-
-
-def test_a_near_copy_that_the_propensity_or_chance_explains_is_no_leak():
-    frame = X.assign(v=TOOK)
-    causal_sample(frame, Y, W, propensity=np.where(TOOK, 0.99, 0.01))
-    causal_sample(frame, Y, W, propensity=0.5, groups=np.arange(N) % 10)
-    causal_sample(frame, Y, W, propensity=0.5, sample_weight=np.where(TOOK == W, 1, 79))
 
 
 def test_near_copies_and_constants_are_no_leak():
