@@ -63,16 +63,12 @@ def _is_copy(
     if not (x_steps.any() and y_steps.any()):
         return False
     if (x_steps >= y_steps).all():
-        coarse = y
-    elif (y_steps >= x_steps).all():
-        coarse = x
-        gaps = np.diff(y)
-        if gaps[x_steps].min() > gaps[y_steps].min() + _WIDE_GAP * gaps.mean():
-            return False
+        level = np.append(0, y_steps.cumsum())
+    elif (y_steps >= x_steps).all() and not _are_tiers(y, x_steps):
+        level = np.append(0, x_steps.cumsum())
     else:
         return False
 
-    level = np.unique(coarse, return_inverse=True)[1]
     unusual = order[level != np.bincount(level).argmax()]
     count = len(unusual if cluster is None else np.unique(cluster[unusual]))
     with np.errstate(all="ignore"):
@@ -80,3 +76,11 @@ def _is_copy(
             return True
         in_line = np.allclose((x - x[0]) / np.ptp(x), (y - y[0]) / np.ptp(y), rtol=0, atol=1e-6)
     return count >= (_ROWS_IN_LINE if in_line else _ROWS_IN_ORDER)
+
+
+def _are_tiers(y: np.ndarray, starts_tier: np.ndarray) -> bool:
+    """Whether sorted values vary within tiers that lie well apart, unlike a flag for y > 0."""
+    gaps, tier = np.diff(y), np.append(0, starts_tier.cumsum())
+    is_constant = np.bincount(tier[1:], gaps * ~starts_tier) == 0
+    wide = gaps[starts_tier].min() > gaps[gaps > 0].min() + _WIDE_GAP * gaps.mean()
+    return wide and np.count_nonzero(is_constant[tier]) < _ROWS_IN_ORDER

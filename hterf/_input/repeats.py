@@ -5,7 +5,7 @@ rows, share their arm. So sets of alike rows are units if too few of them mix ar
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -23,8 +23,6 @@ MIN_UNITS = 50
 _MIXING_OF_ROWS, _MIXING_OF_VALUES = 0.5, 0.1
 _WORTH_READING = 0.05  # the chance, on the screened rows, below which all rows are read
 _HASHED_ROWS = 4096  # at a time, to stay in cache
-
-type _Reader = Callable[[np.ndarray | slice], np.ndarray]
 
 
 class _Sets(NamedTuple):
@@ -67,15 +65,9 @@ def find_repeats(
     schema: Schema, X: np.ndarray, y: np.ndarray, assigned: np.ndarray, screen: Screen, role: str
 ) -> tuple[np.ndarray, str] | None:
     """Each row's cluster, and what a cluster's rows share, in words. None if none repeat."""
-
-    def units(key: _Reader, label: _Reader, mixing: float) -> _Sets | None:
-        if _Sets.of(key(screen.rows), label(screen.rows)).chance(mixing) > _WORTH_READING:
-            return None
-        sets = _Sets.of(key(slice(None)), label(slice(None)))
-        return sets if sets.chance(mixing) * X.shape[1] < FALSE_ALARM else None
-
-    for shared, key, mixing in _keys(schema, X, screen):
-        if sets := units(key, assigned.__getitem__, mixing):
+    limit = FALSE_ALARM / X.shape[1]
+    for shared, key, mixing in _keys(schema, X, assigned, screen):
+        if (sets := _Sets.of(key, assigned)).chance(mixing) < limit:
             # A large set that mixes arms is a common kind of row, and no unit.
             cluster = sets.clusters(~sets.mixed | (sets.size**2 <= len(X)))
             if cluster.max() + 1 < MIN_UNITS:
@@ -88,21 +80,26 @@ def find_repeats(
             return cluster, shared
 
     # Where X takes few values, only the outcome can tell a copy from a coincidence.
-    def whole_row(rows: np.ndarray | slice) -> np.ndarray:
-        return _hashed(X[rows]) ^ _hashed(assigned[rows, None].astype(np.float64))
+    def by_outcome(rows: np.ndarray | slice) -> _Sets:
+        return _Sets.of(y[rows], _hashed(np.column_stack([X[rows], assigned[rows]])))
 
-    sets = units(y.__getitem__, whole_row, _MIXING_OF_ROWS) if screen.ties.all() else None
-    if sets and np.count_nonzero(~sets.mixed) >= MIN_UNITS:
-        return sets.clusters(~sets.mixed), "X and y"
+    if screen.ties.all() and by_outcome(screen.rows).chance(_MIXING_OF_ROWS) < _WORTH_READING:
+        sets = by_outcome(slice(None))
+        if sets.chance(_MIXING_OF_ROWS) < limit and np.count_nonzero(~sets.mixed) >= MIN_UNITS:
+            return sets.clusters(~sets.mixed), "X and y"
     return None
 
 
-def _keys(schema: Schema, X: np.ndarray, screen: Screen) -> Iterator[tuple[str, _Reader, float]]:
+def _keys(
+    schema: Schema, X: np.ndarray, assigned: np.ndarray, screen: Screen
+) -> Iterator[tuple[str, np.ndarray, float]]:
     """What a unit's rows may share. One column is enough where others change, as a date does."""
     for position in np.flatnonzero(screen.may_hold_units):
-        yield f"{schema.names[position]!r}", X[:, position].__getitem__, _MIXING_OF_VALUES
+        sets = _Sets.of(X[screen.rows, position], assigned[screen.rows])
+        if sets.chance(_MIXING_OF_VALUES) < _WORTH_READING:
+            yield repr(schema.names[position]), X[:, position], _MIXING_OF_VALUES
     if screen.ties.all():
-        yield "X", lambda rows: _hashed(X[rows]), _MIXING_OF_ROWS
+        yield "X", _hashed(X), _MIXING_OF_ROWS
 
 
 def _hashed(X: np.ndarray) -> np.ndarray:

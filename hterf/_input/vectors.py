@@ -74,7 +74,7 @@ class Rows(NamedTuple):
         if not finite.all():
             raise ValueError(
                 f"{name} is missing (NaN) or infinite in {self.where(~finite, numbers)}. "
-                f"{if_missing} Empty rows of a file are read as missing."
+                f"{if_missing} Note that empty rows of a file are read as missing."
             )
         return numbers
 

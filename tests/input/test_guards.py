@@ -53,6 +53,11 @@ def test_so_is_a_column_that_the_outcome_is_rounded_from(y):
         causal_sample(X.assign(v=Y), y, W)
 
 
+def test_so_is_a_flag_for_any_spending():
+    with pytest.raises(ValueError, match="'v' of X is the outcome"):
+        causal_sample(X.assign(v=Y > 2), (Y > 2) * (30 + Y), W)
+
+
 @pytest.mark.parametrize(
     ("column", "y"),
     [
@@ -229,7 +234,7 @@ def honest_sample(seed, randomised):
         design["propensity"] = chance
     y = rng.choice([0, 1, 20]) * driver + w + rng.normal(size=n)
     bought = rng.random(n) < expit(driver.clip(-3, 3) + w - 2)
-    return frame, [y, bought, y.round(), np.maximum(y - 2, 0)][rng.integers(4)], w, design
+    return frame, [y, bought, y.round(), bought * np.abs(y)][rng.integers(4)], w, design
 
 
 @pytest.mark.slow
