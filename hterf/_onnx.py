@@ -1,6 +1,7 @@
 """Export a model's `predict` as an ONNX graph, in double precision throughout."""
 
 import math
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,18 @@ from hterf._input.schema import Schema
 from hterf._input.values import LARGEST_EXACT_INTEGER
 from hterf._scoring.container import Path, write_file
 from hterf._scoring.forest import Forest
-from hterf._scoring.model import Ensemble, Model, SlopeModel
+from hterf._scoring.model import Ensemble, Model, SlopeModel, SumModel
 from hterf._scoring.scorer import as_scorer
 from hterf._scoring.shapes import set_sizes
-from hterf._scoring.trend import Curve, Term, Trend
+from hterf._scoring.trend import Curve
 
 ML = "ai.onnx.ml"
 OPSETS = {"": 21, ML: 5}
 IR_VERSION = 10
-INT64, STRING, DOUBLE = 7, 8, 11  # element types
+STRING, DOUBLE = 8, 11  # element types
 AT_MOST, MEMBER = 0, 6  # TreeEnsemble's node modes
+MOST_BYTES = 2**31 - 1  # of a protocol buffer
+BYTES_PER_NODE, BYTES_PER_KNOT = 20, 32  # at most
 
 
 def to_onnx(model: Any, path: Path) -> None:
@@ -27,21 +30,65 @@ def to_onnx(model: Any, path: Path) -> None:
 
     A model of an array has one input, "X", of float64 and shape (rows, columns). A model of a
     frame has one input of shape (rows,) for each column, under the column's name. Text labels are
-    strings, and must be spelled exactly. All else is float64 with NaN for a missing value; dates
-    are seconds since 1970. The one output has shape (rows,).
+    strings, spelled as in training. All else is float64 with NaN for a missing value; dates are
+    seconds since 1970. The one output has the shape of `predict`.
 
     Parameters
     ----------
     model : Scorer or fitted forest
     path : str or path
     """
-    fitted, schema, treatments, *_ = as_scorer(model)._contents
+    scorer = as_scorer(model)
+    fitted, schema = scorer._contents.model, scorer._contents.schema
+    _check_size(fitted, schema)
     graph = _Graph(taken=set(schema.names))
-    estimate = _estimate(graph, fitted, _inputs(graph, schema), schema.n_levels)
+    X = _inputs(graph, schema)
+    if isinstance(fitted, SlopeModel):
+        estimate = _slope(graph, fitted, X, schema.n_levels)
+    else:
+        estimate = _sum(graph, fitted, X, schema.n_levels)
     if fitted.bound < math.inf:
         estimate = graph.add("Clip", estimate, -fitted.bound, fitted.bound)
-    graph.add("Reshape", estimate, [-1], output="effect" if treatments else "prediction")
-    write_file(path, graph.serialised())
+    effects = [fitted.n_effects] * (fitted.n_effects > 1)
+    graph.add("Reshape", estimate, [-1, *effects], output=scorer._output_name)
+    write_file(path, graph.serialised(*effects))
+
+
+def _used_terms(model: SumModel) -> tuple[list[Ensemble], np.ndarray]:
+    """The terms that move an effect, and their loadings."""
+    used = np.union1d(0, np.flatnonzero(model.loadings.any(axis=1)))
+    return [model.terms[k].mean for k in used], model.loadings[used]
+
+
+def _check_size(model: Model, schema: Schema) -> None:
+    if isinstance(model, SlopeModel):
+        ensembles = [Ensemble(forest=model.forest)] * model.forest.value.shape[1]
+    else:
+        ensembles, _ = _used_terms(model)
+    size = sum(
+        BYTES_PER_NODE * len(part.forest.jump)
+        + BYTES_PER_KNOT * len(part.trend.knots)
+        + 8 * _listed_levels(part.forest, schema.n_levels)
+        for part in ensembles
+    )
+    size += sum(
+        16 + len(ascii(key)) for c in schema.columns for key in (c.name, *c.levels, *c.spellings)
+    )
+    if size > MOST_BYTES:
+        raise ValueError(
+            f"This model's ONNX graph would take about {size / 1e9:.1f} GB, and the format's limit "
+            "is 2 GB. Refit with fewer trees, larger leaves or fewer levels in its categories, or "
+            "score with hterf.load."
+        )
+
+
+def _listed_levels(forest: Forest, n_levels: np.ndarray) -> int:
+    """A split on a category lists the codes of its smaller side, and a mark for the end."""
+    splits = np.flatnonzero((forest.jump > 0) & (n_levels[forest.feature] > 0))
+    counts, first = n_levels[forest.feature[splits]], forest.set_start[splits]
+    bits_before = np.append(0, np.bitwise_count(forest.sets).cumsum(dtype=np.int64))
+    right = bits_before[first + set_sizes(counts)] - bits_before[first]
+    return int(np.sum(np.minimum(right, abs(counts + 1 - right)) + 2))
 
 
 class _Graph:
@@ -83,8 +130,9 @@ class _Graph:
         self.nodes.append(self.helper.make_node(operator, names, [output], **attributes))
         return output
 
-    def serialised(self) -> bytes:
-        result = self.helper.make_tensor_value_info(self.nodes[-1].output[0], DOUBLE, ["rows"])
+    def serialised(self, *shape: int) -> bytes:
+        output = self.nodes[-1].output[0]
+        result = self.helper.make_tensor_value_info(output, DOUBLE, ["rows", *shape])
         return self.helper.make_model(
             self.helper.make_graph(self.nodes, "hterf", self.inputs, [result], self.constants),
             opset_imports=[self.helper.make_opsetid(*opset) for opset in OPSETS.items()],
@@ -105,25 +153,27 @@ def _inputs(graph: _Graph, schema: Schema) -> str:
 def _column(graph: _Graph, column: Column) -> str:
     if not column.name:
         raise ValueError("An ONNX input needs a name, but a column's is ''. Rename it and refit.")
-    if not column.levels:
+    if column.kind != "category":
         return graph.input(column.name, DOUBLE)
-    if all(map(_fits_a_float, column.levels)):
-        labels, keys = graph.input(column.name, DOUBLE), np.array(column.levels, float)
+    known = [*column.levels, *column.spellings] or [0]  # LabelEncoder needs a key
+    if all(map(_fits_a_float, known)) and "text" not in column.omitted:
+        labels, keys = graph.input(column.name, DOUBLE), np.array(known, float)
     else:
         labels = graph.input(column.name, STRING)
-        keys = np.array(list(map(str, column.levels)), dtype=object)
+        keys = np.array(list(map(str, known)), dtype=object)
         if len(set(keys)) < len(keys):
             raise ValueError(
                 f"Column {column.name!r} has a label both as a number and as text, which ONNX "
                 "cannot tell apart. Convert the column to one type and refit."
             )
+    positions = [*range(len(column.levels)), *map(column.converter, column.spellings)]
     return graph.add(
         "LabelEncoder",
         labels,
         domain=ML,
         keys_tensor=keys,
-        values_tensor=2.0 + np.arange(len(column.levels)),
-        default_tensor=np.ones(1),
+        values_tensor=2.0 + np.array(positions or [np.nan]),
+        default_tensor=np.array([1.0 if column.levels else np.nan]),
     )
 
 
@@ -131,10 +181,8 @@ def _fits_a_float(label: Label) -> bool:
     return not isinstance(label, str) and abs(label) < LARGEST_EXACT_INTEGER
 
 
-def _estimate(graph: _Graph, model: Model, X: str, n_levels: np.ndarray) -> str:
+def _slope(graph: _Graph, model: SlopeModel, X: str, n_levels: np.ndarray) -> str:
     """(rows, 1)"""
-    if not isinstance(model, SlopeModel):
-        return _ensemble(graph, model.terms[0].mean, X, n_levels)
     # As in `local_slope`. A leaf of a TreeEnsemble has one output, so each moment takes its own.
     one, w, y, wy, ww = (_forest(graph, model.forest, k, X, n_levels) for k in range(5))
     spread, covariance = (
@@ -146,46 +194,61 @@ def _estimate(graph: _Graph, model: Model, X: str, n_levels: np.ndarray) -> str:
     return graph.add("Mul", slope, float(model.scale))
 
 
-def _ensemble(graph: _Graph, ensemble: Ensemble, X: str, n_levels: np.ndarray) -> str:
-    parts = [_forest(graph, ensemble.forest, 0, X, n_levels), float(ensemble.constant)]
-    parts += _curves(graph, ensemble.trend.curves(), X, n_levels)
-    for pair in ensemble.trend.products():
-        (first,), (second,) = (_curves(graph, [term], X, n_levels) for term in pair)
-        parts.append(graph.add("Mul", first, second))
+def _sum(graph: _Graph, model: SumModel, X: str, n_levels: np.ndarray) -> str:
+    """(rows, effects). The curves of all the terms are found at once."""
+    terms, loadings = _used_terms(model)
+    leaves = graph.add("Concat", *(_forest(graph, t.forest, 0, X, n_levels) for t in terms), axis=1)
+    parts = [graph.add("MatMul", leaves, loadings), [term.constant for term in terms] @ loadings]
+    trends = [term.trend for term in terms]
+    singles = [curve for trend in trends for curve in trend.curves()]
+    pairs = [pair for trend in trends for pair in trend.products()]
+    if curves := singles + [f for f, _ in pairs] + [g for _, g in pairs]:
+        heights = _heights(graph, [(j, _on_codes(f, n_levels[j])) for j, f in curves], X)
+        sizes = [len(singles), len(pairs), len(pairs)]
+        additive, first, second = (
+            graph.add("Slice", heights, [end - size], [end], [0])
+            for size, end in zip(sizes, accumulate(sizes))
+        )
+        summands = graph.add("Concat", additive, graph.add("Mul", first, second), axis=0)
+        counts = [trend.n_additive for trend in trends] + [trend.n_products for trend in trends]
+        weights = np.repeat(np.vstack([loadings, loadings]), counts, axis=0)
+        parts.append(graph.add("Gemm", summands, weights, transA=1))
     return graph.add("Sum", *parts)
 
 
-def _curves(graph: _Graph, curves: list[Term], X: str, n_levels: np.ndarray) -> list[str]:
-    """(rows, 1) results that add up to the curves' sum."""
-    parts = [_level_heights(graph, j, curve, X, n_levels[j]) for j, curve in curves if n_levels[j]]
-    if ordered := [(j, curve) for j, curve in curves if not n_levels[j]]:
-        parts.append(_ramps(graph, ordered, X))
-    return parts
+def _on_codes(curve: Curve, n_levels: int) -> Curve:
+    """A category's curve as a function of the codes that `_inputs` gives."""
+    if not n_levels:
+        return curve
+    levels = np.append(np.nan, np.arange(n_levels))
+    return Curve(1.0 + np.arange(len(levels)), curve.at(levels), curve.missing)
 
 
-def _level_heights(graph: _Graph, column: int, curve: Curve, X: str, n_levels: int) -> str:
-    by_code = np.concatenate([[np.nan, np.nan], np.arange(n_levels)])
-    table = Trend.of([(0, curve)]).predict(by_code[:, None], 1)[:, 0]
-    codes = graph.add("Cast", graph.add("Gather", X, [column], axis=1), to=INT64)
-    return graph.add("Gather", table, codes)
-
-
-def _ramps(graph: _Graph, curves: list[Term], X: str) -> str:
-    """A curve is its first height, plus each segment's rise x the share of it that x has passed."""
-    columns, starts, widths, rises, if_missing, base = [], [], [], [], [], 0.0
-    for column, (knots, heights, missing) in curves:
-        columns += [column] * (len(knots) - 1)
-        starts.append(knots[:-1] / 2)  # halves, since a difference of knots may overflow
-        widths.append(np.diff(knots / 2))
-        rises.append(np.diff(heights))
-        if_missing += [missing - heights[0]] + [0.0] * (len(knots) - 2)
-        base += heights[0]
-    x = graph.add("Gather", X, columns, axis=1)
-    passed = graph.add("Sub", graph.add("Mul", x, 0.5), np.concatenate(starts))
-    share = graph.add("Clip", graph.add("Div", passed, np.concatenate(widths)), 0.0, 1.0)
-    risen = graph.add("Mul", share, np.concatenate(rises))
-    terms = graph.add("Where", graph.add("IsNaN", x), if_missing, risen)
-    return graph.add("Add", graph.add("ReduceSum", terms, [1]), base)
+def _heights(graph: _Graph, curves: list[tuple[int, Curve]], X: str) -> str:
+    """(curves, rows). Bisection finds each value's segment, in all the curves' knots end to end."""
+    sizes = np.array([[len(curve.knots)] for _, curve in curves], np.int32)
+    ends = sizes.cumsum(axis=0, dtype=np.int32)
+    knots = np.concatenate([curve.knots for _, curve in curves]) / 2  # so no difference overflows
+    heights = np.concatenate([curve.heights for _, curve in curves])
+    x = graph.add(
+        "Gather", graph.add("Transpose", graph.add("Mul", X, 0.5)), [j for j, _ in curves]
+    )
+    segment, last, starts = (
+        graph.constant(ends - sizes),
+        graph.constant(ends - 2),
+        graph.constant(knots),
+    )
+    for power in reversed(range(int(sizes.max() - 2).bit_length())):
+        ahead = graph.add("Min", graph.add("Add", segment, np.int32(2**power)), last)
+        reached = graph.add("LessOrEqual", graph.add("Gather", starts, ahead), x)
+        segment = graph.add("Where", reached, ahead, segment)
+    start, width, height, rise = (
+        graph.add("Gather", table, segment)
+        for table in (starts, np.diff(knots), heights, np.diff(heights))
+    )
+    share = graph.add("Clip", graph.add("Div", graph.add("Sub", x, start), width), 0.0, 1.0)
+    found = graph.add("Add", height, graph.add("Mul", share, rise))
+    return graph.add("Where", graph.add("IsNaN", x), [[f.missing] for _, f in curves], found)
 
 
 def _forest(graph: _Graph, forest: Forest, output: int, X: str, n_levels: np.ndarray) -> str:

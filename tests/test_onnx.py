@@ -5,7 +5,14 @@ import os
 import numpy as np
 import pandas as pd
 import pytest
-from saved_models import awkward_members, members, random_ensemble, random_rows
+from saved_models import (
+    awkward_members,
+    members,
+    random_ensemble,
+    random_forest,
+    random_model,
+    random_rows,
+)
 
 import hterf
 from hterf._input.column import Column
@@ -85,6 +92,45 @@ def test_random_trees_trends_and_clipping(run, seed):
     expected = predict(model, Cells.of(X, n_levels), 1)
     assert 0 < np.mean(np.abs(expected) == 6) < 1
     assert_matches(run(scorer, dict(zip(names, X.T.copy()))), expected)
+
+
+@pytest.mark.parametrize("doses", [None, np.array([0.0, 1, 2])])
+def test_several_arms_and_a_dose(run, doses):
+    rng = np.random.default_rng(0)
+    schema = Schema(tuple(Column(f"x{j}", "number") for j in range(4)), named=False)
+    scorer = hterf.Scorer(Contents(random_model(rng, schema.n_levels, doses), schema, ()))
+    X = random_rows(rng, schema.n_levels, 100)
+    for rows in (X, X[:0]):
+        assert_matches(run(scorer, {"X": rows}), scorer.predict(rows))
+
+
+def test_training_rows_match_however_their_labels_are_spelled(run):
+    labels = ["basic ", "basic", "\tplus  ", "Orl\xe9ans", "Orle\u0301ans"] * 40 + ["PLUS", "rare"]
+    rows = np.arange(len(labels))
+    X = pd.DataFrame(
+        {"plan": labels, "id": pd.Categorical(rows), "name": pd.Categorical(rows.astype(str))}
+    )
+    forest = hterf.RegressionForest(20, random_state=0).fit(X, rows % 5)
+    feed = {
+        "plan": X["plan"].to_numpy(object),
+        "id": rows.astype(float),
+        "name": X["name"].to_numpy(object),
+    }
+    assert_matches(run(forest, feed), forest.predict(X))
+
+
+def test_a_graph_is_refused_if_it_would_pass_the_limit(tmp_path, monkeypatch):
+    n_levels = np.int32([0, 3000])
+    schema = Schema((Column("a", "number"), Column("b", "category", tuple(range(3000)))), True)
+    forest = random_forest(np.random.default_rng(0), n_levels, 10, 10)
+    scorer = hterf.Scorer(Contents(SumModel.of(Ensemble(forest=forest)), schema, ()))
+    hterf.to_onnx(scorer, tmp_path / "model.onnx")
+    size = (tmp_path / "model.onnx").stat().st_size
+    monkeypatch.setattr("hterf._onnx.MOST_BYTES", 1.1 * size)
+    hterf.to_onnx(scorer, tmp_path / "model.onnx")
+    monkeypatch.setattr("hterf._onnx.MOST_BYTES", size - 1)
+    with pytest.raises(ValueError, match="limit is 2 GB"):
+        hterf.to_onnx(scorer, tmp_path / "model.onnx")
 
 
 def test_a_constant_model_still_has_rows(run):

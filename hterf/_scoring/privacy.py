@@ -12,7 +12,7 @@ from hterf._input.schema import Schema
 from hterf._scoring.forest import SHARED_SETS, Forest
 from hterf._scoring.model import Model, transformed
 from hterf._scoring.shapes import set_sizes
-from hterf._scoring.trend import Curve, Trend
+from hterf._scoring.trend import Curve
 
 FEWEST_ROWS = 5  # behind any label, knot or bound in a file
 SETS_AT_A_TIME = 1024  # unpacked to a byte for each level
@@ -71,7 +71,7 @@ def relabelled(model: Model, source: Schema, target: Schema) -> Model:
         if column not in origins:
             return curve
         origin = np.append(origins[column], [np.nan] * (2 - len(origins[column])))
-        return _resampled(curve, origin, np.arange(float(len(origin))))
+        return Curve(np.arange(float(len(origin))), curve.at(origin), curve.missing)
 
     return transformed(
         model, on_new_levels, lambda forest: _relabelled_forest(forest, origins, source, target)
@@ -149,13 +149,8 @@ def with_blurred_knots(
         before, after = moves(column)
         moved = np.unique(after[before.searchsorted(curve.knots)])
         if len(moved) == 1:
-            return _resampled(curve, moved.repeat(2), np.arange(2.0))
-        return _resampled(curve, moved, moved)
+            return Curve(np.arange(2.0), curve.at(moved.repeat(2)), curve.missing)
+        return Curve(moved, curve.at(moved), curve.missing)
 
     transformed(model, note)
     return transformed(model, blur)
-
-
-def _resampled(curve: Curve, points: np.ndarray, knots: np.ndarray) -> Curve:
-    """The curve's heights at `points`, on other knots."""
-    return Curve(knots, Trend.of([(0, curve)]).predict(points[:, None], 1)[:, 0], curve.missing)

@@ -172,6 +172,13 @@ class Scorer:
             raise ValueError(f"Cannot save this model: {error} Rescale y and refit.") from None
         write_file(path, content)
 
+    @property
+    def _output_name(self) -> str:
+        """A regression alone has neither arms nor intervals."""
+        fitted = self._contents.model
+        plain = isinstance(fitted, model.SumModel) and fitted.terms[0].spread is None
+        return "prediction" if plain and not self.treatments else "effect"
+
     def _explained(self) -> tuple[model.SumModel, dict[model.Term, shapley.Background]]:
         fitted = check_is_a_sum(self._contents.model)
         backgrounds = _stored(self._contents.backgrounds, "SHAP values")

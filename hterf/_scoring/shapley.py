@@ -12,7 +12,7 @@ from hterf._scoring.model import Ensemble
 from hterf._scoring.privacy import FEWEST_ROWS
 from hterf._scoring.shapes import leaves_of
 from hterf._scoring.threads import map_threads, share_rows
-from hterf._scoring.trend import Term, Trend
+from hterf._scoring.trend import Trend
 
 CELLS_PER_BATCH = 1 << 17
 NODES_PER_WALK = 8  # explaining this many nodes to a row costs about as much as scoring one tree
@@ -50,18 +50,14 @@ def with_inner_nodes(forest: Forest, cover: np.ndarray) -> np.ndarray:
     return cover
 
 
-def _heights(term: Term, X: np.ndarray) -> np.ndarray:
-    return Trend.of([term]).predict(X, 1)[:, 0]
-
-
 def _trend_values(trend: Trend, means: Background, X: np.ndarray, n_jobs: int | None) -> np.ndarray:
     """Of a product f g, f's column gets (f g - mean(f g) + f mean(g) - g mean(f)) / 2."""
     values = trend.predict(X, n_jobs, by_column=True)
     values -= means.columns
-    for (f, g), (mean_f, mean_g) in zip(trend.products(), means.factors):
-        tilt = (_heights(f, X) * mean_g - _heights(g, X) * mean_f) / 2
-        values[:, f[0]] += tilt
-        values[:, g[0]] -= tilt
+    for ((j, f), (k, g)), (mean_f, mean_g) in zip(trend.products(), means.factors):
+        tilt = (f.at(X[:, j]) * mean_g - g.at(X[:, k]) * mean_f) / 2
+        values[:, j] += tilt
+        values[:, k] -= tilt
     return values
 
 

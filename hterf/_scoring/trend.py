@@ -18,6 +18,9 @@ class Curve(NamedTuple):
     heights: np.ndarray
     missing: float  # the height for a missing value
 
+    def at(self, x: np.ndarray) -> np.ndarray:
+        return Trend.of([(0, self)]).predict(np.ascontiguousarray(x)[:, None], 1)[:, 0]
+
 
 Term = tuple[int, Curve]  # a column and a curve of it
 
