@@ -19,7 +19,7 @@ from hterf._scoring.trend import Curve
 ML = "ai.onnx.ml"
 OPSETS = {"": 21, ML: 5}
 IR_VERSION = 10
-STRING, DOUBLE = 8, 11  # element types
+INT32, STRING, DOUBLE = 6, 8, 11  # element types
 AT_MOST, MEMBER = 0, 6  # TreeEnsemble's node modes
 MOST_BYTES = 2**31 - 1  # of a protocol buffer
 BYTES_PER_NODE, BYTES_PER_KNOT = 20, 32  # at most
@@ -233,19 +233,20 @@ def _heights(graph: _Graph, curves: list[tuple[int, Curve]], X: str) -> str:
     x = graph.add(
         "Gather", graph.add("Transpose", graph.add("Mul", X, 0.5)), [j for j, _ in curves]
     )
-    segment, last, starts = (
-        graph.constant(ends - sizes),
-        graph.constant(ends - 2),
-        graph.constant(knots),
-    )
+    segment, last = graph.constant(ends - sizes), graph.constant(ends - 2)
+    starts = graph.constant(knots)
+
+    def look_up(table: Any, places: str) -> str:
+        """In onnxruntime, Gather is several times slower than this, as Where is than a product."""
+        found = graph.add("GatherElements", table, graph.add("Reshape", places, [-1]))
+        return graph.add("Reshape", found, [len(curves), -1])
+
     for power in reversed(range(int(sizes.max() - 2).bit_length())):
         ahead = graph.add("Min", graph.add("Add", segment, np.int32(2**power)), last)
-        reached = graph.add("LessOrEqual", graph.add("Gather", starts, ahead), x)
-        segment = graph.add("Where", reached, ahead, segment)
-    start, width, height, rise = (
-        graph.add("Gather", table, segment)
-        for table in (starts, np.diff(knots), heights, np.diff(heights))
-    )
+        reached = graph.add("Cast", graph.add("LessOrEqual", look_up(starts, ahead), x), to=INT32)
+        segment = graph.add("Max", segment, graph.add("Mul", reached, ahead))
+    tables = starts, np.diff(knots), heights, np.diff(heights)
+    start, width, height, rise = (look_up(table, segment) for table in tables)
     share = graph.add("Clip", graph.add("Div", graph.add("Sub", x, start), width), 0.0, 1.0)
     found = graph.add("Add", height, graph.add("Mul", share, rise))
     return graph.add("Where", graph.add("IsNaN", x), [[f.missing] for _, f in curves], found)
