@@ -5,17 +5,20 @@ that, so that arms which are alike share their rows.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
+from hterf._causal.adjustment import Adjustment
 from hterf._causal.overlap import lacks_arm
-from hterf._causal.propensity import fit_propensity
+from hterf._causal.propensity import fit_propensity, sharpened
 from hterf._causal.scores import OutcomeScores, Scores
 from hterf._causal.study import Study, Treatment
 from hterf._input.sample import Sample
 from hterf._learner.learner import Learner
+
+NEVER = 1e-12  # stands for a given propensity of 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,15 +26,28 @@ class Arms(Treatment):
     propensity: np.ndarray  # (n, K)
 
     @classmethod
-    def fit(cls, learner: Learner, model: Any = None) -> Self:
-        return cls.of(learner.sample, fit_propensity(learner, model))
+    def fit(cls, learner: Learner, sample: Sample, model: Any = None) -> Self:
+        return cls.of(sample, fit_propensity(learner, model))
 
     @classmethod
-    def of(cls, sample: Sample, propensity: np.ndarray) -> Self:
+    def of(cls, sample: Sample, propensity: np.ndarray, **more: Any) -> Self:
         by_arm = _terms(propensity.shape[1])
         own = by_arm[sample.arm]
         terms = own - np.average(own, axis=0, weights=sample.weight)
-        return cls(sample, terms, own - propensity @ by_arm, by_arm[1:].T, propensity)
+        return cls(sample, terms, own - propensity @ by_arm, by_arm[1:].T, propensity, **more)
+
+    def adjusted(self, adjustment: Adjustment) -> Self:
+        """Fixed effects inform a fitted propensity too, or a store without one arm would pass."""
+        sample, chances = self.sample, self.propensity
+        if sample.propensity is None:
+            for block in adjustment.fixed_effects:
+                chances = sharpened(sample, chances, block)
+        factors = self.factors + (self.propensity - chances) @ _terms(chances.shape[1])
+        return Treatment.adjusted(replace(self, propensity=chances, factors=factors), adjustment)
+
+    @property
+    def effect_factors(self) -> np.ndarray:
+        return self.factors[:, -self.loadings.shape[1] :]
 
     def side(self, term: int) -> np.ndarray:
         return self.terms[:, term] > 0
@@ -43,6 +59,7 @@ class Arms(Treatment):
     def scores(self, study: Study, arm: int, versus: int) -> Scores:
         sample, chances = self.sample, self.propensity[:, [versus, arm]]
         side = (sample.arm == arm).view(np.int8) - (sample.arm == versus)
+        chances = np.maximum(chances, NEVER)
         share = chances[:, 1] / chances.sum(axis=1)  # the propensity among the two arms' rows
         factor, variance = ((side > 0) - share) * (side != 0), chances[:, 0] * share
         low, high = sample.y.min(), sample.y.max()
@@ -53,9 +70,11 @@ class Arms(Treatment):
             cluster=sample.cluster,
             residual=study.residual,
             effect=study.effects @ (levels[arm] - levels[versus]),
-            factor=factor,
+            inflation=self.adjustment.inflation,
+            bias=study.bias,
+            factor=self.adjustment.among(side != 0, factor),
             variance=variance,
-            representer=factor / variance,
+            representer=self.adjustment.among(side != 0, factor / variance),
             side=side,
             lacks_treated=lacks_arm(chances[:, 1], side > 0, sample.cluster),
             lacks_control=lacks_arm(chances[:, 0], side < 0, sample.cluster),
@@ -67,7 +86,7 @@ class Arms(Treatment):
     def outcome_scores(self, study: Study, doses: Sequence[float] | None) -> OutcomeScores:
         sample = self.sample
         flags = sample.arm[:, None] == np.arange(len(sample.treatments))
-        representers = flags / self.propensity
+        representers = flags / np.maximum(self.propensity, NEVER)
         lacking = [
             lacks_arm(chance, flag, sample.cluster)
             for chance, flag in zip(self.propensity.T, flags.T)
@@ -76,6 +95,7 @@ class Arms(Treatment):
             weight=sample.weight,
             cluster=sample.cluster,
             residual=study.residual,
+            inflation=self.adjustment.inflation,
             labels=sample.treatments,
             outcomes=study.baseline[:, None] + study.effects @ self.levels()[0].T,
             representers=representers / np.average(representers, axis=0, weights=sample.weight),

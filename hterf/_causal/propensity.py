@@ -1,16 +1,19 @@
 """The probability of each arm, and the refusal of data in which nothing is comparable."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import logit
 
+from hterf._causal.blocks import FixedEffects
 from hterf._forest.grow import Grower
 from hterf._input.leaks import groups_advice
+from hterf._input.sample import Sample
 from hterf._learner.external import cross_fit
 from hterf._learner.learner import Learner
-from hterf._learner.logistic import chance_of, deviance, fit_probability
+from hterf._learner.logistic import best_along, chance_of, deviance, fit_probability
 
 REFUTED = 16.0  # a gain in deviance, so a z of 4
 # There is no overlap if X leaves less than this share of the treatment's variance.
@@ -22,12 +25,27 @@ def fit_propensity(learner: Learner, model: Any = None) -> np.ndarray:
     sample = learner.sample
     if sample.propensity is not None:
         return sample.propensity
+    return _by_arm(sample, lambda arm, flag: _chance(learner, flag, model))
+
+
+def sharpened(sample: Sample, propensity: np.ndarray, block: FixedEffects) -> np.ndarray:
+    """The chances, moved by what the other rows of each row's cell were given."""
+
+    def chance(arm: int, flag: np.ndarray) -> np.ndarray:
+        direction = block.held_out(flag - propensity[:, arm])
+        return chance_of(best_along(flag, sample.weight, logit(propensity[:, arm]), direction))
+
+    return _by_arm(sample, chance)
+
+
+def _by_arm(sample: Sample, fit: Callable[[int, np.ndarray], np.ndarray]) -> np.ndarray:
+    """Each arm is fitted against the rest. Of two, one fit serves both."""
     flags = sample.arm == np.arange(len(sample.treatments))[:, None]
     if len(flags) == 2:
-        chance = _chance(learner, flags[1], model)
+        chance = fit(1, flags[1])
         propensity = np.column_stack([1 - chance, chance])
     else:
-        propensity = np.column_stack([_chance(learner, flag, model) for flag in flags])
+        propensity = np.column_stack([fit(arm, flag) for arm, flag in enumerate(flags)])
         propensity /= propensity.sum(axis=1, keepdims=True)
     if np.square(flags.T - propensity).mean() < LEAST_UNEXPLAINED * flags.var(axis=1).mean():
         raise ValueError(

@@ -5,12 +5,15 @@ Every kind of study is the model y = baseline(x) + the sum over j of term_j(trea
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
+from hterf._causal.adjustment import Adjustment
 from hterf._causal.scores import OutcomeScores, Scores
 from hterf._input.sample import Sample
+from hterf._learner.learner import Learner
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,14 +24,27 @@ class Treatment(ABC):
     terms: np.ndarray  # (n, J) functions of the treatment, less their overall means
     factors: np.ndarray  # (n, J) the part of each that is as good as random: mean 0 given x
     loadings: np.ndarray  # (J, effects): the effects that are reported, from those of the terms
+    adjustment: Adjustment = field(default_factory=Adjustment, kw_only=True)
+
+    def adjusted(self, adjustment: Adjustment) -> Self:
+        return replace(self, factors=adjustment.residual(self.factors), adjustment=adjustment)
 
     def side(self, term: int) -> np.ndarray | None:
         """(n,) bool, if the term is an indicator."""
         return None
 
-    @abstractmethod
-    def levels(self) -> tuple[np.ndarray, np.ndarray | None]:
-        """The (levels, J) terms at each arm or dose, and those doses."""
+    @property
+    def effect_factors(self) -> np.ndarray:
+        """(n, effects) what multiplies each reported effect in the R-loss."""
+        return self.factors / self.loadings.item()
+
+    def levels(self) -> tuple[np.ndarray, np.ndarray | None] | None:
+        """The (levels, J) terms at each arm or dose, and those doses, if outcomes are known."""
+        return None
+
+    def bent(self, learner: Learner, line: Study) -> Self | None:
+        """The treatment with further terms, if its own miss the shape of the response."""
+        return None
 
     @abstractmethod
     def scores(self, study: Study, arm: int, versus: int) -> Scores: ...
@@ -45,6 +61,8 @@ class Study:
     baseline: np.ndarray  # (n,)
     effects: np.ndarray  # (n, J)
     residual: np.ndarray  # (n,)
+    bias: float = 0.0  # see `Scores`
+    response: Study | None = None  # the fit that gives the outcomes, if this gives only a slope
 
     @property
     def n_effects(self) -> int:
@@ -55,4 +73,5 @@ class Study:
         return self.treatment.scores(self, arm, versus)
 
     def outcome_scores(self, doses: Sequence[float] | None = None) -> OutcomeScores:
-        return self.treatment.outcome_scores(self, doses)
+        study = self.response or self
+        return study.treatment.outcome_scores(study, doses)

@@ -1,6 +1,8 @@
 """What all the fits to one sample's columns share."""
 
+from copy import copy, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -18,6 +20,12 @@ class Learner:
     @cached_property
     def trends(self) -> TrendFitter:
         return TrendFitter(self.grower)
+
+    def with_outcome(self, y: np.ndarray) -> Self:
+        """The same columns, bases and folds, for a sample with another y."""
+        other = copy(self)
+        other.sample, other.trends = replace(self.sample, y=y), self.trends
+        return other
 
     def problem(
         self, outcome: np.ndarray, factor: np.ndarray | None = None, side: np.ndarray | None = None

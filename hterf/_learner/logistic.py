@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 from hterf._learner.boosting import useful_step
 from hterf._learner.learner import Learner
 from hterf._learner.plans import narrowed, pilot_plan
-from hterf._learner.problem import Problem
+from hterf._learner.problem import NEGLIGIBLE, Problem
 from hterf._learner.trend import FittedTrend
 
 MOST_NEWTON_STEPS = 10
@@ -28,11 +28,21 @@ def fit_probability(learner: Learner, flag: np.ndarray) -> np.ndarray:
     # The forest learns flag - chance, which is bounded, and enters as a step in the log odds.
     plan = narrowed(pilot_plan(sample.X.shape), trend.columns, sample.X.shape[1])
     if step := useful_step(learner.grower, learner.problem(flag - expit(score)), plan):
-        direction = step.direction.held_out
-        for _ in range(3):
-            slope, _ = _newton_problem(learner, flag, score).slope(direction)
-            score = _damped(flag, sample.weight, score, slope * direction)
+        score = best_along(flag, sample.weight, score, step.direction.held_out)
     return chance_of(score)
+
+
+def best_along(
+    flag: np.ndarray, weight: np.ndarray, score: np.ndarray, direction: np.ndarray
+) -> np.ndarray:
+    """The log odds plus the likeliest positive multiple of a direction, by Newton steps."""
+    start = score
+    for _ in range(3):
+        chance = chance_of(score)
+        curvature = weight @ (chance * (1 - chance) * direction**2) + NEGLIGIBLE
+        slope = weight @ ((flag - chance) * direction) / curvature
+        score = _damped(flag, weight, score, slope * direction)
+    return score if (score - start) @ direction > 0 else start
 
 
 def chance_of(score: np.ndarray) -> np.ndarray:

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
+from hterf._forest.targets import Scale
 from hterf._learner.boosting import boost
 from hterf._learner.learner import Learner
 from hterf._learner.plans import baseline_plan, halved, narrowed
@@ -26,3 +29,10 @@ def fit_mean(learner: Learner, problem: Problem, rough: bool = False) -> Mean:
     if rough:
         plan, n_forests = narrowed(halved(plan), trend.columns, shape[1]), ROUGH_FORESTS
     return Mean(boost(learner.grower, problem, trend.fit, plan, n_forests, LEAST_GAIN), trend)
+
+
+def fit_regression(learner: Learner, values: np.ndarray, rough: bool = False) -> Fit:
+    """The same for values on any scale."""
+    scale = Scale.of(values, learner.sample.weight)
+    problem = learner.problem(scale.standardise(values))
+    return fit_mean(learner, problem, rough).fit * scale.unit + scale.center

@@ -249,7 +249,9 @@ def predict_outcomes(model: Model, cells: Cells, doses: Any, n_jobs: int | None)
     values = cache(lambda term: term.mean.predict(cells, n_jobs))
     baseline = values(outcomes.baseline)[:, None]
     if outcomes.doses is not None:
-        at_doses = baseline + model.combine(values, offsets_at(outcomes, doses).T)
+        at_doses = baseline + model.combine(
+            values, offsets_at(outcomes.offsets, outcomes.doses, doses).T
+        )
         return kept_within(at_doses, outcomes.low, outcomes.high, outcomes.softness)
     if doses is not None:
         raise ValueError("This model's treatment is not a dose. Call predict_outcomes(X) alone.")
@@ -265,10 +267,8 @@ def predict_outcomes(model: Model, cells: Cells, doses: Any, n_jobs: int | None)
     return np.clip(control + effects, outcomes.low, outcomes.high)
 
 
-def offsets_at(outcomes: Outcomes, doses: Any) -> np.ndarray:
+def offsets_at(offsets: np.ndarray, knots: Any, doses: Any) -> np.ndarray:
     """(doses, terms) the rows of `offsets`, interpolated."""
-    knots = outcomes.doses
-    assert knots is not None
     span = f"from {knots[0]:g} to {knots[-1]:g}"
     try:
         wanted = np.atleast_1d(np.asarray(doses, np.float64))
@@ -281,7 +281,7 @@ def offsets_at(outcomes: Outcomes, doses: Any) -> np.ndarray:
             f"The model was fitted on doses {span}, so it says nothing of {outside[0]:g}. "
             "Ask for doses in that range."
         )
-    return np.column_stack([np.interp(wanted, knots, column) for column in outcomes.offsets.T])
+    return np.column_stack([np.interp(wanted, knots, column) for column in offsets.T])
 
 
 def kept_within(x: np.ndarray, low: Any, high: Any, softness: float) -> np.ndarray:

@@ -1,0 +1,166 @@
+"""Removes the confounding that cross-fitting leaves, by projecting the residuals in sample.
+
+Shrinkage leaves many small true effects in both the treatment's and the outcome's residuals, where
+their product is bias. Least squares on the right regressors leaves none.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from hterf._causal.blocks import Block, FixedEffects, Lines
+from hterf._causal.screening import Candidate, Screen
+from hterf._input.sample import Sample
+
+MOST_BLOCKS = 6
+MOST_SWEEPS, CONVERGED = 30, 1e-6  # of alternating projections; the latter a share of the variance
+LEAST_BIAS = 0.25  # standard errors: less costs an interval under 1% of its coverage
+FINER_Z = 2.0  # once a grid is known to confound, the usual bar holds for its finer cells
+
+
+@dataclass(frozen=True, eq=False)
+class Adjustment:
+    blocks: tuple[Block, ...] = ()
+    inflation: float = 1.0  # n / (n - the blocks' terms)
+    bias: float = 0.0  # what may be left, in residual per unit of the factor
+
+    def __add__(self, other: Adjustment) -> Adjustment:
+        inflation = self.inflation * other.inflation
+        return Adjustment(self.blocks + other.blocks, inflation, max(self.bias, other.bias))
+
+    def residual(self, values: np.ndarray) -> np.ndarray:
+        """What a regression of (n,) or (n, k) values on all the blocks leaves."""
+        if values.ndim == 2 and self.blocks:
+            return np.column_stack([self.residual(column) for column in values.T])
+        for _ in range(MOST_SWEEPS if len(self.blocks) > 1 else 1):
+            before = values
+            for block in self.blocks:
+                values = values - block.fitted(values)
+            if np.mean((values - before) ** 2) <= CONVERGED * np.mean(values**2):
+                break
+        return values
+
+    def among(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The same for the rows of a mask alone. The others get 0."""
+        if rows.all():
+            return self.residual(values)
+        blocks = (replace(block, weight=block.weight * rows) for block in self.blocks)
+        return Adjustment(tuple(blocks)).residual(values) * rows
+
+    @property
+    def fixed_effects(self) -> list[FixedEffects]:
+        return [block for block in self.blocks if isinstance(block, FixedEffects)]
+
+    @classmethod
+    def find(cls, sample: Sample, factors: np.ndarray, outcome: np.ndarray, seed: int) -> Self:
+        """Add the block that holds the most bias, while one holds more than chance would."""
+        screen, left = Screen(sample, seed), _Residuals(sample, factors, outcome)
+        blocks: list[Block] = []
+        if stratifies(sample):
+            assert sample.cluster is not None
+            blocks.append(FixedEffects(sample.cluster, sample.weight))
+        bias = 0.0
+        for _ in range(MOST_BLOCKS):
+            adjustment = cls(tuple(blocks))
+            left = _Residuals(sample, adjustment.residual(factors), adjustment.residual(outcome))
+            room = left.n_units / 2 - sum(block.rank for block in blocks)
+            found = [
+                left.choose(each, room) for each in screen.candidates(left.factors, left.noise)
+            ]
+            _, block, doubt = max(found, key=lambda each: each[0], default=(0, None, 0))
+            bias = max(bias, doubt)
+            if block is None:
+                break
+            blocks.append(block)
+        n_terms = sum(block.rank for block in blocks if not _within_clusters(block, sample))
+        return cls(tuple(blocks), left.n_units / (left.n_units - n_terms), bias)
+
+
+def stratifies(sample: Sample) -> bool:
+    """Whether a column of labels or integers is the cluster, and the treatment varies within it.
+
+    A held-out cluster's level would never be seen, so such data are fitted within clusters.
+    """
+    if sample.cluster is None or _treated_by_cluster(sample):
+        return False
+    first = np.unique(sample.cluster, return_index=True)[1]
+    return any(
+        np.array_equal(labels, labels.round())
+        and len(np.unique(labels)) == len(labels)
+        and np.array_equal(labels[sample.cluster], column)
+        for labels, column in zip(sample.X[first].T, sample.X.T)
+    )
+
+
+def _treated_by_cluster(sample: Sample) -> bool:
+    assigned = sample.arm if sample.dose is None else sample.dose
+    return sample.cluster is not None and _is_constant(assigned, sample.cluster)
+
+
+def _within_clusters(block: Block, sample: Sample) -> bool:
+    """Such a block's degrees of freedom do not shrink a cluster-robust variance."""
+    if sample.cluster is None or isinstance(block, Lines) or _treated_by_cluster(sample):
+        return False
+    return _is_constant(sample.cluster, block.cell)
+
+
+def _is_constant(values: np.ndarray, group: np.ndarray) -> bool:
+    some = np.empty(group.max() + 1, values.dtype)
+    some[group] = values
+    return np.array_equal(some[group], values)
+
+
+class _Residuals:
+    """The factors, and what their best constant effects leave of the outcome."""
+
+    def __init__(self, sample: Sample, factors: np.ndarray, outcome: np.ndarray) -> None:
+        self.cluster, self.factors, self.weighted = (
+            sample.cluster,
+            factors,
+            factors.T * sample.weight,
+        )
+        gram = self.weighted @ factors
+        self.noise = outcome - factors @ np.linalg.lstsq(gram, self.weighted @ outcome)[0]
+        self.information = gram.diagonal() + 1e-300
+        self.error = self._shift(self.noise)[1]
+        self.n_units = len(outcome)
+        if sample.cluster is not None and _treated_by_cluster(sample):
+            self.n_units = int(sample.cluster.max()) + 1
+
+    def choose(self, candidate: Candidate, room: float) -> tuple[float, Block | None, float]:
+        """The z of a candidate's best block, the block if there is room, and the bias left."""
+        blocks = [block for block in candidate.blocks if block.rank <= room]
+        if not blocks:
+            last = candidate.blocks[0]
+            fit = last.separately_fitted if isinstance(last, Lines) else last.fitted
+            shift, error = self._shift(fit(self.noise))
+            sure = np.abs(shift) > candidate.least_z * error
+            return 0.0, None, float(np.abs(shift[sure]).max(initial=0))
+        fits = [block.fitted(self.noise) for block in blocks]
+        shifts, errors = np.transpose([self._shift(fit) for fit in fits], (1, 0, 2))
+        z = np.abs(shifts) / errors * (np.abs(shifts) > LEAST_BIAS * self.error)
+        level, term = np.unravel_index(z.argmax(), z.shape)
+        if z.max() <= candidate.least_z:
+            return 0.0, None, 0.0
+        # The factor loses its part in the block too, which magnifies what is left of the bias.
+        factor = self.factors[:, term]
+        lost = [self.weighted[term] @ block.fitted(factor) for block in blocks]
+        moved = shifts[:, term] / np.maximum(1 - lost / self.information[term], 1e-9)
+        for finer in range(level + 1, len(blocks)):
+            error = self._shift(fits[finer] - fits[level])[1][term]
+            if abs(moved[finer] - moved[level]) > FINER_Z * error:
+                level = finer
+        # A grid's bias is in proportion to its cells' width, so the last halving of that width
+        # removed about as much as the finest cells leave.
+        wider = max(len(blocks) - 1 - candidate.n_columns, 0)
+        left = abs(moved[-1] - moved[level] + moved[-1] - moved[wider])
+        return float(z.max()), blocks[level], float(left)
+
+    def _shift(self, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How far each term's effect moves if this is taken off the outcome, and the error."""
+        terms = self.weighted * fitted
+        if self.cluster is not None:
+            terms = np.array([np.bincount(self.cluster, each) for each in terms])
+        error = np.sqrt(np.vecdot(terms, terms)) + 1e-300
+        return terms.sum(axis=1) / self.information, error / self.information

@@ -1,0 +1,63 @@
+"""Blocks of regressors that residuals can be projected off: indicators of cells, and lines."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.linalg import pinvh
+
+
+@dataclass(frozen=True, eq=False)
+class FixedEffects:
+    """An indicator for each cell of a partition of the rows."""
+
+    cell: np.ndarray  # (n,) codes, all in use
+    weight: np.ndarray
+
+    @classmethod
+    def of(cls, labels: np.ndarray, weight: np.ndarray) -> Self:
+        return cls(np.unique(labels, return_inverse=True)[1], weight)
+
+    @cached_property
+    def totals(self) -> np.ndarray:
+        return np.bincount(self.cell, self.weight)
+
+    @property
+    def rank(self) -> int:
+        return len(self.totals)
+
+    def fitted(self, values: np.ndarray) -> np.ndarray:
+        return (np.bincount(self.cell, self.weight * values) / (self.totals + 1e-300))[self.cell]
+
+    def held_out(self, values: np.ndarray) -> np.ndarray:
+        """The mean of the cell's other rows, with one imagined row at 0."""
+        own = self.weight * values
+        others = np.bincount(self.cell, own)[self.cell] - own
+        return others / (self.totals[self.cell] - self.weight + 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Lines:
+    """A slope for each column of a design whose columns have mean 0 and variance 1 or 0."""
+
+    design: np.ndarray  # (n, k)
+    weight: np.ndarray
+
+    @property
+    def rank(self) -> int:
+        return self.design.shape[1]
+
+    def fitted(self, values: np.ndarray) -> np.ndarray:
+        return self.design @ (self._inverse @ ((self.weight * values) @ self.design))
+
+    def separately_fitted(self, values: np.ndarray) -> np.ndarray:
+        """As if the columns were uncorrelated, which needs no Gram matrix."""
+        return self.design @ ((self.weight * values) @ self.design) / len(values)
+
+    @cached_property
+    def _inverse(self) -> np.ndarray:
+        return pinvh((self.design.T * self.weight) @ self.design, rtol=1e-10)
+
+
+type Block = FixedEffects | Lines

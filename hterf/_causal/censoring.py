@@ -1,0 +1,203 @@
+"""A time that may be censored, as doubly robust pseudo-outcomes that any treatment can use.
+
+Time is cut into bins. With h the event's hazard in a bin, K the chance of still being followed,
+and dN whether the event came, the pseudo-outcome for outlasting that bin is
+
+    S = S_before (1 - h) - (dN - h x exposure) / K.
+
+Its mean given x and the arm is the true survival if either h or K is right. Without censoring it
+is the indicator of survival itself.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.special import expit
+
+from hterf._causal.arms import Arms
+from hterf._causal.follow_up import check_follow_up
+from hterf._causal.propensity import fit_propensity
+from hterf._causal.scores import OutcomeScores
+from hterf._causal.study import Study
+from hterf._input.sample import Sample
+from hterf._learner.effect import fit_pilot
+from hterf._learner.learner import Learner
+from hterf._learner.mean import fit_mean
+
+MOST_BINS = 24
+LEAST_FOLLOWED = 0.02  # below this chance, the model of the event takes over from the weights
+NEWTON_STEPS = 4
+
+
+class Bin(NamedTuple):
+    """One bin of time, for the rows that are still at risk when it starts."""
+
+    start: float
+    end: float
+    rows: np.ndarray
+    died: np.ndarray
+    lost: np.ndarray
+    # The share of the bin's events, and of its censorings, that each row could have met.
+    exposed_to_event: np.ndarray
+    exposed_to_loss: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Hazard:
+    """In each bin, a logistic regression on the arm and on two fitted risk scores."""
+
+    scores: np.ndarray  # (n, 2) held out: for every row, and the further risk in a treated arm
+    coefficients: list[np.ndarray]  # by bin: the arms' intercepts, then the scores' slopes
+
+    @classmethod
+    def fit(cls, learner: Learner, sample: Sample, bins: list[Bin], of_event: bool) -> Self:
+        seen = [
+            (b.died, b.exposed_to_event) if of_event else (b.lost, b.exposed_to_loss) for b in bins
+        ]
+        n_arms, residual, rates = len(sample.treatments), np.zeros(len(sample.y)), []
+        for each, (happened, exposure) in zip(bins, seen):
+            arm, weight = sample.arm[each.rows], sample.weight[each.rows]
+            count, exposed = (np.bincount(arm, weight * x, n_arms) for x in (happened, exposure))
+            rates.append(((count + 1e-9) / (exposed + 1e-6)).clip(max=1 - 1e-9))
+            residual[each.rows] += happened - exposure * rates[-1][arm]  # a martingale's
+        scores = _risk_scores(learner, sample, residual)
+        features = np.column_stack([scores[:, 0], scores[:, 1] * sample.treated])
+        coefficients = [
+            _logistic(
+                sample.arm[each.rows],
+                features[each.rows],
+                happened,
+                exposure * sample.weight[each.rows],
+                rate,
+            )
+            for each, (happened, exposure), rate in zip(bins, seen, rates)
+        ]
+        return cls(scores, coefficients)
+
+    def chance(self, number: int, arm: np.ndarray | int) -> np.ndarray:
+        *intercepts, common, further = self.coefficients[number]
+        risk = common * self.scores[:, 0] + further * self.scores[:, 1] * (arm > 0)
+        return expit(np.take(intercepts, arm) + risk)
+
+
+@dataclass(frozen=True, eq=False)
+class Censoring:
+    sample: Sample
+    edges: np.ndarray  # of the bins, from 0 to the horizon
+    event: Hazard
+    loss: Hazard
+
+    @classmethod
+    def fit(cls, learner: Learner, sample: Sample) -> Self:
+        assert sample.horizon is not None
+        check_follow_up(sample)
+        seen = sample.y[sample.y <= sample.horizon]
+        n_bins = min(MOST_BINS, round(1.5 * len(seen) ** (1 / 3)))
+        inner = np.quantile(seen, np.arange(1, n_bins) / n_bins, method="inverted_cdf")
+        edges = np.append(0.0, np.unique(np.append(inner, sample.horizon)))
+        bins = list(_bins(sample, edges))
+        event, loss = (Hazard.fit(learner, sample, bins, of_event) for of_event in (True, False))
+        return cls(sample, edges, event, loss)
+
+    def survival(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """At each bin's end, pseudo-outcomes for outlasting it and for the time lived in it."""
+        sample = self.sample
+        alive, followed = np.ones((2, len(sample.y)))
+        for number, each in enumerate(_bins(sample, self.edges)):
+            hazard, kept = (
+                self.event.chance(number, sample.arm),
+                1 - self.loss.chance(number, sample.arm),
+            )
+            before, alive, rows = alive, alive * (1 - hazard), each.rows
+            deaths = rows[each.died]
+            lateness = each.exposed_to_loss[each.died].mean() if len(deaths) else 0.0
+            weight = 1 / np.maximum(followed * kept**lateness, LEAST_FOLLOWED)
+            alive[rows] -= weight[rows] * (each.died - hazard[rows] * each.exposed_to_event)
+            usual = sample.y[deaths].mean() if len(deaths) else each.end
+            lived = alive * (each.end - usual) + before * (usual - each.start)
+            lived[deaths] += weight[deaths] * (sample.y[deaths] - usual)
+            followed *= kept
+            yield alive, lived
+
+    def outcome(self, estimand: str) -> np.ndarray:
+        """The pseudo-outcome for the mean time up to the horizon, or for outlasting it."""
+        total = np.zeros(len(self.sample.y))
+        for alive, lived in self.survival():
+            total = alive if estimand == "survival" else total + lived
+        return total
+
+    def fitted_survival(self) -> Iterator[np.ndarray]:
+        """At each bin's end, the (n, arms) survival under the model of the event."""
+        arms, alive = range(len(self.sample.treatments)), 1.0
+        for number in range(len(self.edges) - 1):
+            alive = alive * (1 - np.column_stack([self.event.chance(number, arm) for arm in arms]))
+            yield alive
+
+
+@dataclass(frozen=True, eq=False)
+class CensoredArms(Arms):
+    """Arms whose sample has the pseudo-outcome as its y."""
+
+    censoring: Censoring
+
+    @classmethod
+    def fit(
+        cls, learner: Learner, sample: Sample, model: Any = None, estimand: str = "rmst"
+    ) -> Self:
+        censoring = Censoring.fit(learner, sample)
+        sample = replace(sample, y=censoring.outcome(estimand))
+        return cls.of(sample, fit_propensity(learner, model), censoring=censoring)
+
+    def survival_scores(self, study: Study) -> Iterator[tuple[float, OutcomeScores]]:
+        """The scores for outlasting the end of each bin."""
+        scores, censoring, own = study.outcome_scores(), self.censoring, self.sample.arm[:, None]
+        curves = zip(censoring.edges[1:], censoring.survival(), censoring.fitted_survival())
+        for time, (alive, _), fitted in curves:
+            residual = self.adjustment.residual(alive - np.take_along_axis(fitted, own, 1)[:, 0])
+            yield float(time), replace(scores, outcomes=fitted, residual=residual)
+
+
+def _bins(sample: Sample, edges: np.ndarray) -> Iterator[Bin]:
+    """A bin holds its end. Where the two tie, the event comes before the censoring."""
+    assert sample.event is not None
+    rows = np.arange(len(sample.y))
+    for start, end in pairwise(edges):
+        time = sample.y[rows]
+        leaves = time <= end
+        died, lost = leaves & sample.event[rows], leaves & ~sample.event[rows]
+        to_event, to_loss = np.ones((2, len(rows)))
+        to_event[lost] = np.sort(time[died]).searchsorted(time[lost], "right") / max(died.sum(), 1)
+        to_loss[died] = np.sort(time[lost]).searchsorted(time[died], "left") / max(lost.sum(), 1)
+        yield Bin(start, end, rows, died, lost, to_event, to_loss)
+        rows = rows[~leaves]
+
+
+def _risk_scores(learner: Learner, sample: Sample, residual: np.ndarray) -> np.ndarray:
+    """A martingale residual's mean given x points along the log hazard."""
+    deviation = np.sqrt(np.average(residual**2, weights=sample.weight))
+    if deviation < 1e-6:  # it never happens
+        return np.zeros((len(residual), 2))
+    problem = learner.problem(residual / deviation)
+    mean = fit_mean(learner, problem, rough=True)
+    share = np.average(sample.treated, weights=sample.weight)
+    by_arm = learner.problem(problem.less(mean.fit).outcome, sample.treated - share, sample.treated)
+    further = fit_pilot(learner, by_arm, mean).effect.held_out
+    return deviation * np.column_stack([mean.fit.held_out - share * further, further])
+
+
+def _logistic(
+    arm: np.ndarray, features: np.ndarray, flag: np.ndarray, weight: np.ndarray, rates: np.ndarray
+) -> np.ndarray:
+    """Newton's method, from each arm's own rate. A light ridge keeps a thin bin's slopes finite."""
+    design = np.column_stack([arm[:, None] == np.arange(len(rates)), features])
+    coefficients = start = np.append(np.log(rates / (1 - rates)), [0, 0])
+    ridge = 0.1 * np.eye(len(start))
+    for _ in range(NEWTON_STEPS):
+        chance = expit(design @ coefficients)
+        hessian = design.T * (weight * chance * (1 - chance)) @ design + ridge
+        gradient = weight * (flag - chance) @ design - ridge @ (coefficients - start)
+        coefficients = coefficients + np.linalg.solve(hessian, gradient)
+    return coefficients

@@ -1,0 +1,44 @@
+"""The mean effect given a few of the columns, fitted to doubly robust scores.
+
+The R-loss on those columns would weight each row by its overlap, which the other columns change.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hterf._causal.backfit import Fitted, widened
+from hterf._causal.study import Study
+from hterf._forest.grow import Plan
+from hterf._forest.targets import Scale
+from hterf._learner.effect import fit_effect, fit_pilot
+from hterf._learner.learner import Learner
+from hterf._learner.mean import fit_mean
+from hterf._learner.spread import fit_spread
+from hterf._scoring.model import Outcomes, SumModel, Term
+
+
+def fit_given_modifiers(study: Study, whole: Learner, columns: list[int], plan: Plan) -> Fitted:
+    """Each effect is a term. With arms, the baseline is the control's mean given those columns."""
+    sample = whole.sample
+    schema, X = sample.schema.select(set(columns)), np.ascontiguousarray(sample.X[:, columns])
+    learner = Learner(whole.grower.for_sample(replace(sample, schema=schema, X=X)))
+    by_effect = [study.scores(arm) for arm in range(1, study.n_effects + 1)]
+    has_arms = by_effect[0].chances is not None
+    control = study.outcome_scores().values[:, 0] if has_arms else study.baseline
+    scale = Scale.of(control, sample.weight)
+    mean = fit_mean(learner, learner.problem(scale.standardise(control)))
+
+    effects, terms, held_out = [], [], []
+    for scores in by_effect:
+        center, unit = by_score = Scale.of(scores.values, scores.weight)
+        problem = learner.problem(by_score.standardise(scores.values))
+        effect = fit_effect(learner, problem, mean, fit_pilot(learner, problem, mean), plan)
+        spread, fit = fit_spread(learner.grower, problem, effect, unit), effect.fit * unit + center
+        terms.append(widened(Term(fit.model(), spread), scores.bias))
+        effects.append(effect)
+        held_out.append(fit.held_out)
+    baseline, arms = Term((mean.fit * scale.unit + scale.center).model()), np.eye(len(terms) + 1)
+    outcomes = Outcomes(baseline, arms[:, 1:], float(sample.y.min()), float(sample.y.max()))
+    model = SumModel(tuple(terms), arms[1:, 1:], outcomes if has_arms else None)
+    return Fitted(model, study, effects, np.column_stack(held_out))

@@ -1,0 +1,190 @@
+"""Looks through X for blocks in which the treatment's and the outcome's residuals move together.
+
+With f a factor, r the residual and P the projection on a block, the block holds f'Pr of the bias
+in f'r. Where f is as good as random, that has mean 0 and variance sum(f^2 (Pr)^2): hence a z.
+"""
+
+from collections.abc import Iterator
+from itertools import combinations
+from math import comb
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from hterf._causal.blocks import FixedEffects, Lines
+from hterf._input.sample import Sample
+from hterf._kernels.cells import largest_z
+
+FALSE_ALARMS = 0.01  # the chance that noise passes, for each kind of block
+MOST_ROWS = 1 << 14  # that are screened; the bias that they miss is small beside any error
+MOST_GRIDS = 1200  # of each number of columns, to bound the time
+SCREENED_BITS, ROWS_PER_CELL = 10, 4
+MOST_INDICATORS = 32  # of a category among the lines; one with more levels is a block of its own
+MEDIAN = 1 << 15  # of quantiles in 16 bits
+SECONDS = {"hour": 3_600, "day": 86_400}
+
+
+class Candidate(NamedTuple):
+    """Blocks from coarse to fine. The last is exact, or else a grid of this many columns."""
+
+    blocks: list[FixedEffects] | list[Lines]
+    least_z: float
+    n_columns: int = 0
+
+
+class Screen:
+    """The columns of X, with each date's weekday, month and hour, on some of the rows."""
+
+    def __init__(self, sample: Sample, seed: int) -> None:
+        n_rows = len(sample.y)
+        self.sample = sample
+        self.rows = np.random.default_rng(seed).choice(n_rows, min(n_rows, MOST_ROWS), False)
+        self.rows.sort()
+        self.columns = [*sample.X.T]
+        for column, described in zip(sample.X.T, sample.schema.columns):
+            if described.kind == "datetime":
+                self.columns += _calendar(column)
+        screened = np.array([column[self.rows] for column in self.columns])
+        order = np.argsort(screened, axis=1)
+        self.sorted = np.take_along_axis(screened, order, axis=1)
+        self.quantiles = np.empty(screened.shape, np.uint16)
+        for quantiles, places, values in zip(self.quantiles, order, self.sorted):
+            quantiles[places] = _quantiles(values, values)
+
+    def candidates(self, factors: np.ndarray, residual: np.ndarray) -> Iterator[Candidate]:
+        """The blocks that stand out on the screened rows, or that only all the rows can judge."""
+        weight = self.sample.weight[self.rows]
+        factors, residual = factors[self.rows], residual[self.rows]
+        # On this scale the kernel's statistic is a z.
+        spread = np.sqrt(weight**2 @ factors**2 / weight.sum()) + 1e-300
+        sums = weight[:, None] * np.column_stack([np.ones(len(weight)), residual, factors / spread])
+        n_bits = min(SCREENED_BITS, _finest(len(weight)))
+        searched = np.flatnonzero(np.ptp(self.quantiles, axis=1))
+        for size in range(1, 1 + min(3, len(searched), n_bits)):
+            while size > 1 and comb(len(searched), size) > MOST_GRIDS:
+                searched = searched[:-1]
+            grids = np.array([*combinations(range(len(searched)), size)])
+            codes = [_bits(self.quantiles[searched], k, size, n_bits) for k in range(size)]
+            rows = np.resize(np.arange(size), 3)  # a repeated column adds no bits
+            z = largest_z(
+                np.vstack(codes).astype(np.uint16),
+                np.ascontiguousarray(grids[:, rows] + rows * len(searched)),
+                sums,
+                n_bits,
+            )
+            least_z = _least_z(len(grids) * factors.shape[1] * n_bits / 2)
+            if size == 1:
+                yield from self._levels(searched, z > least_z, least_z)
+            if z.max() > least_z:
+                yield self._grid(searched[grids[z.argmax()]], factors, least_z)
+            strongest = np.zeros(len(searched))
+            np.maximum.at(strongest, grids, z[:, None])
+            searched = searched[np.argsort(-strongest, kind="stable")]
+        yield from self._lines(sums, residual)
+
+    def _levels(self, columns: np.ndarray, passed: np.ndarray, z: float) -> Iterator[Candidate]:
+        """Each column with repeated values, if it passed or has too many levels to be screened."""
+        n_rows, n_screened = len(self.sample.y), len(self.rows)
+        for column, stands_out in zip(columns, passed):
+            n_repeats = np.count_nonzero(self.sorted[column, 1:] == self.sorted[column, :-1])
+            # That many are expected if each value is held by two rows.
+            repeated = n_repeats >= n_screened**2 / n_rows / 3
+            if repeated and (stands_out or n_screened - n_repeats > MOST_INDICATORS):
+                yield Candidate([FixedEffects.of(self.columns[column], self.sample.weight)], z)
+
+    def _grid(self, columns: np.ndarray, factors: np.ndarray, least_z: float) -> Candidate:
+        n_bits = min(_finest(len(self.sample.y)), 16 * len(columns))
+        cuts, cell = _first_cuts(self.quantiles[columns], factors), 0
+        for place, (column, cut) in enumerate(zip(columns, cuts)):
+            quantiles = _quantiles(self.sorted[column], self.columns[column])
+            quantiles = np.interp(quantiles, [0, cut, 2 * MEDIAN], [0, MEDIAN, 2 * MEDIAN])
+            cell += _bits(quantiles.astype(np.intp), place, len(columns), n_bits)
+        finest = np.bincount(cell, minlength=1 << n_bits)
+        blocks = []
+        for shift in reversed(range(n_bits)):
+            used = finest.reshape(-1, 1 << shift).any(axis=1)
+            blocks.append(FixedEffects((used.cumsum() - 1)[cell >> shift], self.sample.weight))
+        return Candidate(blocks, least_z, len(columns))
+
+    def _lines(self, sums: np.ndarray, residual: np.ndarray) -> Iterator[Candidate]:
+        """Many weak columns hide from every grid, but not from one regression on them all."""
+        least_z = _least_z(2 * (sums.shape[1] - 2))
+        for bent in (False, True):
+            direction = self._design(self.rows, bent).separately_fitted(residual)
+            error = np.sqrt(sums[:, 0] @ direction**2)
+            if np.abs(direction @ sums[:, 2:]).max() > least_z * error:
+                yield Candidate([self._design(slice(None), bent)], least_z)
+
+    def _design(self, rows: np.ndarray | slice, bent: bool) -> Lines:
+        """The numbers and the indicators of small categories; or else the numbers' squares."""
+        X, n_levels = self.sample.X[rows], self.sample.schema.n_levels
+        weight, ordered = self.sample.weight[rows], np.flatnonzero(n_levels == 0)
+        weight = weight / weight.mean()
+        numbers = X[:, ordered]
+        numbers = _standardised(np.where(np.isfinite(numbers), numbers, np.nan), weight)
+        if bent:
+            return Lines(_standardised(numbers**2, weight), weight)
+        small = np.flatnonzero((n_levels > 0) & (n_levels <= MOST_INDICATORS))
+        indicators = [X[:, [column]] == np.arange(1, n_levels[column]) for column in small]
+        return Lines(np.hstack([numbers, *(_standardised(x, weight) for x in indicators)]), weight)
+
+
+def _least_z(n_tests: float) -> float:
+    return -float(ndtri(FALSE_ALARMS / 2 / n_tests))
+
+
+def _finest(n_rows: int) -> int:
+    return (n_rows // ROWS_PER_CELL).bit_length() - 1
+
+
+def _calendar(seconds: np.ndarray) -> list[np.ndarray]:
+    with np.errstate(invalid="ignore"):
+        days = seconds // SECONDS["day"]
+        months = days.astype("datetime64[D]").astype("datetime64[M]").astype(float)
+        return [days, days % 7, months % 12 + 0 * days, seconds // SECONDS["hour"] % 24]
+
+
+def _quantiles(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Each value's middle rank among the ordered ones, in 16 bits. NaN comes last."""
+    ranks = ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")
+    return (ranks << 16) // (2 * len(ordered) + 1)
+
+
+def _first_cuts(quantiles: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """Each column's cut, moved from its median to where it best parts the factors.
+
+    Trees find other thresholds, but a product of signs shows them no marginal effect.
+    """
+    cuts = np.full(len(quantiles), MEDIAN)
+    for place, own in enumerate(quantiles):
+        cell, bit = (1 << np.arange(len(cuts))) @ (quantiles >= cuts[:, None]), 1 << place
+        members = cell == np.arange(1 << len(cuts))[:, None]
+        means = members @ factors / (members.sum(axis=1, keepdims=True) + 1)
+        rows = np.flatnonzero(np.abs(own.astype(int) - MEDIAN) < MEDIAN / 4)
+        rows = rows[np.argsort(own[rows], kind="stable")]
+        low, high = (
+            np.square(factors[rows] - means[c]) for c in (cell[rows] & ~bit, cell[rows] | bit)
+        )
+        if len(np.unique(own[rows])) > 1:
+            cuts[place] = own[rows[np.cumsum((high - low).sum(axis=1)).argmax()]] + 1
+    return cuts
+
+
+def _bits(quantiles: np.ndarray, place: int, n_columns: int, n_bits: int) -> np.ndarray:
+    """One column's part of a Morton code: the columns give their next highest bit in turn."""
+    targets = range(n_bits - 1 - place, -1, -n_columns)
+    top = np.arange(1 << len(targets))
+    table = sum((top >> k & 1) << target for k, target in enumerate(reversed(targets)))
+    return np.take(table, quantiles >> 16 - len(targets))
+
+
+def _standardised(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Columns of mean 0 and variance 1 or 0, with missing values at the mean."""
+    present = ~np.isnan(values)
+    values = np.where(present, values, 0.0)
+    values /= np.abs(values).max(axis=0, initial=1e-300)  # so that no square overflows
+    values -= weight @ values / (weight @ present + 1e-300)
+    values *= present
+    deviation = np.sqrt(weight @ values**2 / len(weight))
+    return values / np.where(deviation > 1e-12, deviation, np.inf)
