@@ -18,14 +18,17 @@ except ModuleNotFoundError as error:
 
 if TYPE_CHECKING:
     from hterf._estimators.causal_forest import CausalForest as CausalForest
+    from hterf._estimators.dose_forest import DoseForest as DoseForest
     from hterf._estimators.evaluate import Evaluation as Evaluation
     from hterf._estimators.evaluate import evaluate as evaluate
     from hterf._estimators.evaluate import evaluate_scores as evaluate_scores
     from hterf._estimators.grf import GRF as GRF
     from hterf._estimators.hterf import HTERF as HTERF
+    from hterf._estimators.instrumental_forest import InstrumentalForest as InstrumentalForest
     from hterf._estimators.metalearners import SLearner as SLearner
     from hterf._estimators.metalearners import TLearner as TLearner
     from hterf._estimators.regression import RegressionForest as RegressionForest
+    from hterf._estimators.survival_forest import CausalSurvivalForest as CausalSurvivalForest
     from hterf._inference.estimates import Estimate as Estimate
     from hterf._inference.segments import Segments as Segments
     from hterf._inference.tables import Estimates as Estimates
@@ -38,11 +41,14 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "CausalForest": "_estimators.causal_forest",
+    "CausalSurvivalForest": "_estimators.survival_forest",
+    "DoseForest": "_estimators.dose_forest",
     "Estimate": "_inference.estimates",
     "Estimates": "_inference.tables",
     "Evaluation": "_estimators.evaluate",
     "GRF": "_estimators.grf",
     "HTERF": "_estimators.hterf",
+    "InstrumentalForest": "_estimators.instrumental_forest",
     "ModelFileError": "_scoring.container",
     "RegressionForest": "_estimators.regression",
     "SLearner": "_estimators.metalearners",

@@ -10,8 +10,8 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from hterf._causal.arms import Arms
-from hterf._causal.centering import Centering, center
-from hterf._causal.study import Study
+from hterf._causal.centering import Centering, center, learner_for
+from hterf._causal.study import Study, Treatment
 from hterf._estimators.inference import Inference
 from hterf._forest.grow import Grower, open_grower
 from hterf._input.sample import Sample, causal_sample
@@ -104,7 +104,7 @@ class Estimator(BaseEstimator):
 
 
 class CausalEstimator(Inference, Estimator):
-    """An estimator of the effect of a binary treatment."""
+    """An estimator of effects. A kind of study overrides `_read_sample` and `_fit_treatment`."""
 
     control: Any
 
@@ -120,7 +120,7 @@ class CausalEstimator(Inference, Estimator):
         *,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
-        propensity: ArrayLike | None = None,
+        propensity: Any = None,
     ) -> Self:
         """Learn the effect of the treatment as a function of X.
 
@@ -131,23 +131,17 @@ class CausalEstimator(Inference, Estimator):
         y : array-like of shape (n_samples,)
             The outcome.
         treatment : array-like of shape (n_samples,)
-            Required. 0/1 or bool; any other two labels need the `control` parameter.
+            Required. 0/1 or bool, other labels with the `control` parameter, or a dose.
         sample_weight : array-like of shape (n_samples,), optional
             Sampling weights. Only their ratios matter, and a row of weight 0 is left out.
         groups : array-like of shape (n_samples,), optional
             Clusters. Subsamples, folds and standard errors keep each one whole.
-        propensity : float or array-like of shape (n_samples,), optional
-            The known probability of treatment. It is used as given.
+        propensity : float, array-like of shape (n_samples,), mapping or frame, optional
+            The known probability of treatment; or of each arm, by its label.
         """
         return self._fit_sample(
-            causal_sample(
-                X,
-                y,
-                treatment,
-                control=self.control,
-                sample_weight=sample_weight,
-                groups=groups,
-                propensity=propensity,
+            self._read_sample(
+                X, y, treatment, sample_weight=sample_weight, groups=groups, propensity=propensity
             )
         )
 
@@ -159,34 +153,31 @@ class CausalEstimator(Inference, Estimator):
         *,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
-        propensity: ArrayLike | None = None,
+        propensity: Any = None,
     ) -> float:
         """Minus the R-loss on held-out rows, the mean of (y - m - (w - e) tau)^2. Higher is better.
 
         m and e are cross-fitted on these rows with a fixed seed, so all candidates share them.
         The arguments are those of `fit`.
         """
+        return self._score(
+            X, y, treatment, sample_weight=sample_weight, groups=groups, propensity=propensity
+        )
+
+    def _score(self, X: Any, y: Any, treatment: Any, **arguments: Any) -> float:
         check_is_fitted(self)
         if treatment is None:
             raise ValueError(
                 "score needs treatment=. In GridSearchCV or cross_validate, first call "
                 "sklearn.set_config(enable_metadata_routing=True), so that it is passed on."
             )
-        sample = causal_sample(
-            X,
-            y,
-            treatment,
-            sample_weight=sample_weight,
-            groups=groups,
-            propensity=propensity,
-            schema=self._sample.schema,
-            treatments=self.treatments_,
-        )
+        known = {"schema": self._sample.schema, "treatments": self.treatments_}
+        sample = self._read_sample(X, y, treatment, **known, **arguments)
         with open_grower(sample, SCORING_SEED, self.n_jobs) as grower:
-            learner = Learner(grower)
-            common = center(learner, Arms.fit(learner))
+            learner = learner_for(grower)
+            common = center(learner, self._fit_treatment(learner, sample, None), rough=True)
         effects = self._predict_encoded(sample.X).reshape(len(sample.y), -1)
-        factors = common.treatment.factors[:, -effects.shape[1] :]
+        factors = common.treatment.effect_factors
         residual = common.scale.unit * common.outcome - np.vecdot(factors, effects)
         return -float(np.average(residual**2, weights=sample.weight))
 
@@ -195,14 +186,21 @@ class CausalEstimator(Inference, Estimator):
         self.treatments_ = sample.treatments
         return self
 
-    def _center(self, learner: Learner) -> Centering:
-        """The treatment's and the outcome's models. A kind of study overrides this."""
-        return center(learner, Arms.fit(learner))
+    def _read_sample(self, X: Any, y: Any, treatment: Any, **arguments: Any) -> Sample:
+        return causal_sample(X, y, treatment, control=self.control, **arguments)
+
+    def _fit_treatment(self, learner: Learner, sample: Sample, model: Any) -> Treatment:
+        return Arms.fit(learner, sample, model)
+
+    def _center(self, grower: Grower) -> Centering:
+        learner, given = learner_for(grower), vars(self)
+        treatment = self._fit_treatment(learner, grower.sample, given.get("propensity_model"))
+        return center(learner, treatment, given.get("outcome_model"))
 
     def _pilot_study(self, sample: Sample, seed: int) -> Study:
         """Any rows' centering, with rough effects. The estimator need not be fitted."""
         with open_grower(sample, seed, self.n_jobs) as grower:
-            centering = self._center(Learner(grower))
+            centering = self._center(grower)
         return centering.study(centering.pilot_effects)
 
     def _study(self) -> Study:
