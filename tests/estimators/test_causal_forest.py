@@ -93,7 +93,7 @@ class Stranger(BaseEstimator):
 @pytest.mark.parametrize("name", ["outcome", "propensity"])
 def test_given_models_are_cross_fitted_and_used(name, cluster_size):
     data, cluster = make_steps(400, 2, random_state=0), np.arange(400) // cluster_size
-    X, given = np.column_stack([cluster, data.X]), Stranger()
+    X, given = np.column_stack([cluster + 0.5, data.X]), Stranger()
     model = CausalForest(20, random_state=0, **{f"{name}_model": given})
     model.fit(X, data.y, data.treatment, groups=cluster if cluster_size > 1 else None)
     scores = model._scores()
