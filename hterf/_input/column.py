@@ -130,6 +130,18 @@ class Column:
             self._refuse(show(values.data[missing.argmin()]))
         self._refuse(_HELD[values.kind])
 
+    def decode(self, value: float) -> Any:
+        """The label, number or time that an encoded value stands for, or None if it is missing."""
+        if math.isnan(value):
+            return None
+        if self.kind == "category":
+            return self.levels[int(value)]
+        if self.kind == "number":
+            return int(value) if value.is_integer() and abs(value) < 1e16 else value
+        elapsed = datetime.timedelta(seconds=value)
+        epoch = _ZONED_EPOCH if self.zoned else _NAIVE_EPOCH
+        return elapsed if self.kind == "duration" else epoch + elapsed
+
     @property
     def converter(self) -> Callable[[Any], float]:
         """The function that encodes one value."""

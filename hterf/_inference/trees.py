@@ -1,0 +1,89 @@
+"""The best shallow tree over binned columns: exact to depth 2, and then two levels at a time."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from hterf._inference.binning import Binned, binned
+from hterf._inference.estimates import Floats, Mask
+from hterf._input.schema import Schema
+from hterf._kernels.two_way import best_children
+from hterf._scoring.rules import Rule, satisfying
+from hterf._scoring.threads import map_threads
+
+CELLS_PER_WALK = 16  # tabulating so many takes about as long as a walk down a tree
+
+
+@dataclass(frozen=True)
+class TreeSearch:
+    """Maximises the sum of the leaves' worth, less the price of the splits.
+
+    A leaf is worth its best arm's summed gain, the first arm's being 0. If `squared`, the
+    statistics are a gradient and a hessian, and it is worth gradient^2 / hessian.
+    """
+
+    schema: Schema
+    fewest: float  # rows in a leaf
+    n_jobs: int | None
+    squared: bool = False
+    price: float = 0.0  # of a split, for each nat that it takes to name it
+    n_roots: int | None = None  # if given, only the columns that split best alone may come first
+
+    def leaves(self, X: Floats, statistics: Floats, max_depth: int) -> list[Rule]:
+        """`statistics` is (rows, k), of which the first is each row's count."""
+        rules = self._two_levels(X, statistics, max_depth > 1)
+        if max_depth <= 2 or len(rules) == 1:
+            return rules
+        return [
+            rule + below
+            for rule in rules
+            for rows in [satisfying(rule, X)]
+            for below in self.leaves(X[rows], statistics[rows], max_depth - len(rule))
+        ]
+
+    def _two_levels(self, X: Floats, statistics: Floats, deeper: bool) -> list[Rule]:
+        def bin_column(j: int) -> Binned:
+            return binned(j, self.schema.columns[j], X[:, j].copy(), statistics)
+
+        columns = list(map_threads(bin_column, range(X.shape[1]), self.n_jobs, X.size))
+        columns = [column for column in columns if len(column.path)]
+        everyone = np.ones(len(X), bool)
+        if not columns:
+            return [()]
+        prices = np.array([self.price * math.log(len(columns) * len(c.path)) for c in columns])
+
+        def search(bins: np.ndarray, path: np.ndarray, among: slice = slice(None)) -> np.ndarray:
+            tables = [c.bins for c in columns[among]], [c.path for c in columns[among]]
+            return best_children(
+                bins, path, *tables, prices[among], statistics, self.fewest, self.squared
+            )
+
+        def alone(among: slice) -> np.void:
+            return search(np.zeros(len(X), np.uint8), np.zeros(1, np.int16), among)[0, 0]
+
+        def parts(rule: Rule, rows: Mask, best: np.void) -> list[Rule]:
+            if best["column"] < 0:
+                return [rule]
+            condition = columns[best["column"]].condition(best["step"], rows)
+            return [(*rule, condition), (*rule, condition.opposite())]
+
+        stump = alone(slice(None))
+        best, rules = stump["worth"], parts((), everyone, stump)
+        roots = list(range(len(columns) * deeper))
+        if self.n_roots is not None and len(roots) > self.n_roots:
+            roots = sorted(roots, key=lambda j: -alone(slice(j, j + 1))["worth"])[: self.n_roots]
+        work = len(roots) * X.size / CELLS_PER_WALK
+        tables = map_threads(
+            lambda j: search(columns[j].bins, columns[j].path), roots, self.n_jobs, work
+        )
+        for j, children in zip(roots, tables, strict=True):
+            worth = children["worth"].sum(axis=1) - prices[j]
+            step = int(worth.argmax())
+            if worth[step] > best:
+                best, root, rules = worth[step], columns[j].condition(step, everyone), []
+                moved = columns[j].left(step)[columns[j].bins]
+                for rows, child in zip((moved, ~moved), children[step]):
+                    side = root if root.holds(X[rows.argmax(), None])[0] else root.opposite()
+                    rules += parts((side,), rows, child)
+        return rules
