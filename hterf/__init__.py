@@ -30,10 +30,13 @@ if TYPE_CHECKING:
     from hterf._estimators.regression import RegressionForest as RegressionForest
     from hterf._estimators.survival_forest import CausalSurvivalForest as CausalSurvivalForest
     from hterf._inference.estimates import Estimate as Estimate
+    from hterf._inference.policy_value import GainCurve as GainCurve
+    from hterf._inference.policy_value import PolicyValue as PolicyValue
     from hterf._inference.segments import Segments as Segments
     from hterf._inference.tables import Estimates as Estimates
     from hterf._onnx import to_onnx as to_onnx
     from hterf._scoring.container import ModelFileError as ModelFileError
+    from hterf._scoring.policy import Policy as Policy
     from hterf._scoring.scorer import Scorer as Scorer
     from hterf._scoring.scorer import load as load
 
@@ -47,9 +50,12 @@ _HOMES = {
     "Estimates": "_inference.tables",
     "Evaluation": "_estimators.evaluate",
     "GRF": "_estimators.grf",
+    "GainCurve": "_inference.policy_value",
     "HTERF": "_estimators.hterf",
     "InstrumentalForest": "_estimators.instrumental_forest",
     "ModelFileError": "_scoring.container",
+    "Policy": "_scoring.policy",
+    "PolicyValue": "_inference.policy_value",
     "RegressionForest": "_estimators.regression",
     "SLearner": "_estimators.metalearners",
     "Scorer": "_scoring.scorer",

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from hterf._causal.arms import Arms
 from hterf._causal.centering import Centering, center, learner_for
 from hterf._causal.study import Study, Treatment
-from hterf._estimators.inference import Inference
+from hterf._estimators.decisions import Decisions
 from hterf._forest.grow import Grower, open_grower
 from hterf._input.sample import Sample, causal_sample
 from hterf._learner.learner import Learner
@@ -103,7 +103,7 @@ class Estimator(BaseEstimator):
         return tags
 
 
-class CausalEstimator(Inference, Estimator):
+class CausalEstimator(Decisions, Estimator):
     """An estimator of effects. A kind of study overrides `_read_sample` and `_fit_treatment`."""
 
     control: Any

@@ -16,7 +16,6 @@ from hterf._inference import averages
 from hterf._inference.covariates import design_of, levels_of
 from hterf._inference.estimates import Codes, Estimate, simultaneous
 from hterf._inference.projection import linear_projection
-from hterf._inference.segments import Segments
 from hterf._inference.tables import ByArm, Estimates, Results, attempt, granted
 from hterf._input.column import as_label
 from hterf._input.sample import Sample
@@ -24,7 +23,7 @@ from hterf._input.values import show, show_all
 
 
 class Inference:
-    """Averages, projections, segments and a summary, from `_sample` and `_study()`."""
+    """Averages, projections and a summary, from `_sample` and `_study()`."""
 
     n_jobs: int | None
     _sample: Sample
@@ -150,26 +149,6 @@ class Inference:
             "the linear projection",
             lambda scores: linear_projection(scores.take(rows), design, target, level),
         )
-
-    def segments(
-        self, max_depth: int = 2, *, min_share: float = 0.1, level: float = 0.95
-    ) -> Segments:
-        """Describe who benefits in a few rules, with effects from rows that did not choose them.
-
-        The rules summarise a quick model of the effect in half of the training rows, and not the
-        estimator's own, which has seen every outcome.
-
-        Parameters
-        ----------
-        max_depth : int, default=2
-            The most conditions in a rule.
-        min_share : float, default=0.1
-            About the smallest share of the rows that a segment may hold.
-        level : float, default=0.95
-            The confidence level.
-        """
-        scores = self._scores()
-        return Segments(self._sample, scores, max_depth, min_share, level, self._seed, self.n_jobs)
 
     def summary(self) -> Summary:
         """Report the arms, overlap, average effects and drivers, as text or notebook HTML."""

@@ -112,4 +112,6 @@ def _subsets(bins: np.ndarray, statistics: Floats) -> np.ndarray:
         return np.where(change > 0, moved, ~moved)
     every = np.arange(len(counts))
     orders = [np.argsort(each / counts, kind="stable") for each in sums]
-    return np.concatenate([np.column_stack([every, ~every]).ravel(), *np.hstack([orders, np.invert(orders)])])
+    return np.concatenate(
+        [np.column_stack([every, ~every]).ravel(), *np.hstack([orders, np.invert(orders)])]
+    )

@@ -156,11 +156,12 @@ def heterogeneity_p_value(evidence: Scores, scores: Floats, folds: list[RankedFo
     return float(stdtr(slope.degrees_of_freedom, -slope.estimate / slope.std_error))
 
 
-def less_constant_effect(evidence: Scores, rows: Codes) -> Floats:
+def less_constant_effect(evidence: Scores, rows: Codes | slice) -> Floats:
     """y - m - (w - e) c on these rows, for the constant effect c that fits them best."""
-    surprise, outcome = evidence.factor[rows], evidence.centered_outcome[rows]
-    weighted = evidence.weight[rows] * surprise
-    return outcome - surprise * (weighted @ outcome) / (weighted @ surprise)
+    factor, outcome = evidence.factor[rows], evidence.centered_outcome[rows]
+    weighted = evidence.weight[rows] * factor
+    residual = outcome - factor * (weighted @ outcome) / (weighted @ factor)
+    return residual * (np.abs(residual).max() > 1e-9 * np.abs(outcome).max())  # else it is rounding
 
 
 def _center_scores(evidence: Scores, scores: Floats, folds: list[RankedFold]) -> Floats:

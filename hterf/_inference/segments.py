@@ -1,34 +1,21 @@
 """A shallow tree of who benefits: chosen on one half of the rows, measured on the other."""
 
-import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from hterf._causal.scores import Scores
-from hterf._forest.grow import Grower, Limits, Plan, open_grower
-from hterf._forest.sampling import Subsampling, assign_folds
-from hterf._forest.targets import Scale, mean_target
+from hterf._forest.sampling import assign_folds
 from hterf._inference.averages import average_effect
-from hterf._inference.estimates import Codes, Floats, estimating
-from hterf._inference.ranking import heterogeneity_p_value, rank_folds
-from hterf._inference.rules import Rule, describe, rule_between
-from hterf._inference.tables import Estimates, Table, left_out
-from hterf._input.arguments import count, share
+from hterf._inference.estimates import Codes, Floats, Mask, cluster_totals, p_text
+from hterf._inference.ranking import heterogeneity_p_value, less_constant_effect, rank_folds
+from hterf._inference.tables import Block, Estimates, left_out
+from hterf._inference.trees import TreeSearch
 from hterf._input.sample import Sample
-from hterf._learner.problem import Problem
-from hterf._learner.sketch import sketch_effect
+from hterf._scoring.rules import Rule, describe, locate, satisfying
 
-MIN_GAIN = 0.05  # A split must explain this share of the variance of the fitted effects.
-MIN_UNITS_PER_ARM = 5  # Held-out rows, or clusters, of each arm in a segment.
-
-
-@dataclass(frozen=True)
-class _Segment:
-    rules: tuple[Rule, ...]
-    score: float  # its mean fitted effect, in the half that chooses the rules
-    rows: Codes  # in the half that measures effects
+MIN_UNITS_PER_ARM = 5  # held-out rows, or clusters, of each arm in a segment
+N_ROOTS = 10  # columns tried for the first split, which keeps the search linear in the columns
 
 
 class Segments(Estimates):
@@ -50,58 +37,52 @@ class Segments(Estimates):
     def __init__(
         self,
         sample: Sample,
-        evidence: Scores,
+        scores: Scores,
         max_depth: int,
         min_share: float,
         level: float,
         seed: int,
         n_jobs: int | None,
     ) -> None:
-        max_depth = count(max_depth, "max_depth")
-        share(min_share, "min_share", up_to_one=False)
-        share(level, "level", up_to_one=False)
         half = assign_folds(sample, 2, seed) == 0
-        segments = [_Segment((), 0.0, np.flatnonzero(~half & evidence.matched))]
-        if _measurable(evidence, segments[0].rows):
-            with open_grower(sample.take(half), seed, n_jobs) as grower:
-                fitted = _fit_half(grower, evidence.take(half))
-                limits = Limits(math.ceil(min_share * len(fitted)), max_depth=max_depth)
-                segments = _divide(segments[0], sample, evidence, grower, fitted, limits)
-        segments.sort(key=lambda segment: -segment.score)
-
-        with estimating("the segments' effects", "More rows or clusters are needed."):
-            estimates = {
-                describe(s.rules, sample.schema): average_effect(
-                    evidence.take(s.rows), "all", level
-                )
-                for s in segments
-            }
-            held_out = evidence.take(np.concatenate([s.rows for s in segments]))
-            scores = np.concatenate([np.full(len(s.rows), s.score) for s in segments])
-            folds = rank_folds(held_out, scores, np.zeros(len(scores), np.intp))
-            self.p_value = heterogeneity_p_value(held_out, scores, folds)
+        choosing, measuring = half & scores.matched, ~half & scores.matched
+        X, held_out = sample.X[measuring], scores.take(measuring)
+        rules: list[Rule] = [()]
+        fitted = np.zeros(1)
+        if _measurable(scores, choosing) and _measurable(scores, measuring):
+            statistics, dispersion = _statistics(scores.take(choosing))
+            # A split is kept if its z^2 passes 2 log(candidates), as the largest by chance would.
+            search = TreeSearch(
+                sample.schema, min_share * len(statistics), n_jobs, True, 2 * dispersion, N_ROOTS
+            )
+            rules = _merged(search.leaves(sample.X[choosing], statistics, max_depth), X, held_out)
+            leaf = locate(rules, sample.X[choosing])
+            fitted = np.bincount(leaf, statistics[:, 1]) / np.bincount(leaf, statistics[:, 2])
+        self._rules = [rules[k] for k in np.argsort(-fitted, kind="stable")]
+        segment = locate(self._rules, X)
+        estimates = {
+            describe(rule, sample.schema): average_effect(held_out.take(segment == k), "all", level)
+            for k, rule in enumerate(self._rules)
+        }
         super().__init__("segment", estimates)
-        self.shares = np.array([evidence.weight[s.rows].sum() for s in segments])
-        self.shares /= self.shares.sum()
-        self.unmatched_share = evidence.take(~half).unmatched_share
-        self._rules = [segment.rules for segment in segments]
-        self._schema, self._level, self._n_rows = sample.schema, level, len(scores)
+        order = -np.sort(-fitted)[segment]
+        folds = rank_folds(held_out, order, np.zeros(len(X), np.intp))
+        self.p_value = heterogeneity_p_value(held_out, order, folds)
+        self.shares = np.bincount(segment, held_out.weight) / held_out.weight.sum()
+        self.unmatched_share = scores.take(~half).unmatched_share
+        self._schema, self._level, self._n_rows = sample.schema, level, len(X)
 
     def assign(self, X: Any) -> Codes:
         """Return each row's segment, as its position in this mapping."""
-        encoded = self._schema.encode(X)
-        positions = np.zeros(len(encoded), np.intp)
-        for position, rules in enumerate(self._rules):
-            positions[np.all([rule.holds(encoded) for rule in rules], axis=0)] = position
-        return positions
+        return locate(self._rules, self._schema.encode(X))
 
-    def _blocks(self) -> list[str | Table]:
+    def _blocks(self) -> list[Block]:
         if len(self) == 1:
             verdict = "No segments were found."
         elif self.p_value < 1 - self._level:
-            verdict = f"The segments' effects differ (p = {self.p_value:.2g})."
+            verdict = f"The segments' effects differ ({p_text(self.p_value)})."
         else:
-            verdict = f"No evidence that the segments' effects differ (p = {self.p_value:.2g})."
+            verdict = f"No evidence that the segments' effects differ ({p_text(self.p_value)})."
         return [
             f"{verdict} Measured on {self._n_rows:,} rows that did not choose the rules."
             + left_out(self.unmatched_share),
@@ -109,63 +90,32 @@ class Segments(Estimates):
         ]
 
 
-def _fit_half(grower: Grower, evidence: Scores) -> Floats:
-    """The effect as the choosing half alone shows it, with mean 0 and variance 1 or 0.
+def _statistics(scores: Scores) -> tuple[Floats, float]:
+    """Each row's count, gradient and hessian of the R-loss, and the variance for a unit hessian.
 
     The estimator's own effect has seen every outcome, so it cannot choose. Its centering can: an
     error in m reaches the R-loss only through its product with w - e, whose mean is 0.
     """
-    half = grower.sample
-    outcome = evidence.centered_outcome / (Scale.of(half.y, half.weight).unit or np.inf)
-    problem = Problem(outcome, evidence.factor, half.weight, half.cluster, half.treated)
-    fitted = sketch_effect(grower, problem)
-    return Scale.of(fitted, half.weight).standardise(fitted)
+    gradient = scores.weight * scores.factor * less_constant_effect(scores, slice(None))
+    hessian = scores.weight * scores.factor**2
+    hessian += 1e-9 * hessian.mean()  # a leaf may hold only rows of other arms
+    variance = max(each @ each for each in (gradient, cluster_totals(gradient, scores.cluster)))
+    statistics = np.column_stack([np.ones(len(hessian)), gradient, hessian])
+    return statistics, variance / hessian.sum()
 
 
-def _divide(
-    root: _Segment,
-    sample: Sample,
-    evidence: Scores,
-    grower: Grower,
-    fitted: Floats,
-    limits: Limits,
-) -> list[_Segment]:
-    """Summarise the grower's fitted effects by one regression tree, and return its leaves."""
-    half = grower.sample
-    tree = grower.grow(mean_target(fitted, half.weight), Plan(1, Subsampling(1, None), limits))
-    feature, jump, mean = tree.forest.feature, tree.forest.jump, tree.forest.value[:, 0]
-    leaf = tree.forest.leaves(grower.columns.cells, 0, 1)[:, 0]
-
-    def under(node: int) -> list[int]:
-        left = node + jump[node]
-        return under(left) + under(left + 1) if jump[node] else [node]
-
-    def leaves(segment: _Segment, node: int) -> list[_Segment]:
-        if not jump[node]:
-            return [segment]
-        children = node + jump[node] + np.arange(2)
-        sides = [np.isin(leaf, under(child)) for child in children]
-        shares = np.dot(sides, half.weight) / half.weight.sum()
-        if shares @ (mean[children] - mean[node]) ** 2 <= MIN_GAIN:
-            return [segment]
-        column = int(feature[node])
-        rule = rule_between(sample.schema, column, *(half.X[side, column] for side in sides))
-        inside = rule.holds(sample.X)[segment.rows]
-        parts = [
-            _Segment((*segment.rules, rule), mean[children[0]], segment.rows[inside]),
-            _Segment((*segment.rules, rule.opposite()), mean[children[1]], segment.rows[~inside]),
-        ]
-        if not all(_measurable(evidence, part.rows) for part in parts):
-            return [segment]
-        return leaves(parts[0], children[0]) + leaves(parts[1], children[1])
-
-    return leaves(root, 0)
+def _merged(rules: list[Rule], X: Floats, held_out: Scores) -> list[Rule]:
+    """Undo each split that leaves a side that cannot be measured."""
+    for rule in rules:
+        if not _measurable(held_out, satisfying(rule, X)):
+            parent = rule[:-1]
+            others = [other for other in rules if other[: len(parent)] != parent]
+            return _merged([*others, parent], X, held_out)
+    return rules
 
 
-def _measurable(evidence: Scores, rows: Codes) -> bool:
-    """Whether the held-out rows hold enough of each arm. Their outcomes play no part."""
-    treated = evidence.side[rows] > 0
-    arms = rows[treated], rows[~treated]
-    if evidence.cluster is not None:
-        arms = np.unique(evidence.cluster[arms[0]]), np.unique(evidence.cluster[arms[1]])
-    return min(map(len, arms)) >= MIN_UNITS_PER_ARM
+def _measurable(scores: Scores, rows: Mask) -> bool:
+    """Whether the rows hold enough of each arm. Their outcomes play no part."""
+    unit = np.arange(len(rows)) if scores.cluster is None else scores.cluster
+    sides = (np.unique(unit[rows & (scores.side == side)]) for side in (1, -1))
+    return min(map(len, sides)) >= MIN_UNITS_PER_ARM

@@ -53,9 +53,7 @@ def locate(rules: Sequence[Rule], X: np.ndarray) -> np.ndarray:
 def describe(rule: Rule, schema: Schema, *, complete: bool = False) -> str:
     """The rule in words. If `complete`, they also place values that training never saw."""
     if complete:
-        rule = tuple(
-            replace(each, saw_missing=True) if not each.codes else each for each in rule
-        )
+        rule = tuple(replace(each, saw_missing=True) if not each.codes else each for each in rule)
     parts = [
         _words(condition, schema.columns[condition.column], complete)
         for position, condition in enumerate(rule)
@@ -98,7 +96,12 @@ def _membership(condition: Condition, column: Column, complete: bool) -> str:
     """A new label is in no list, so only a rule that need not place it may list the others."""
     listed, negated = set(condition.codes), condition.negated
     others = set(range(len(column.levels))) - listed
-    if negated and not complete and not column.omitted and 0 < len(others) <= max(FEW_LEVELS, len(listed)):
+    if (
+        negated
+        and not complete
+        and not column.omitted
+        and 0 < len(others) <= max(FEW_LEVELS, len(listed))
+    ):
         listed, negated = others, False
     names = [str(column.levels[code]) for code in sorted(listed)]
     if len(names) == 1:

@@ -15,7 +15,7 @@ from hterf._scoring.file_format import Contents, from_bytes, open_bytes, read_co
 from hterf._scoring.forest import Cells
 
 # For a file whose `kind` is not "model", the module whose read(header, arrays) reads it.
-READERS: dict[str, str] = {}
+READERS = {"policy": "hterf._scoring.policy_format"}
 
 
 class NotAvailableError(ValueError, AttributeError):

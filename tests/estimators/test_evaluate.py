@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from hterf._inference.rules import describe, rule_between
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LinearRegression
 
 import hterf
 from hterf._forest.sampling import assign_folds
-from hterf._inference.rules import describe, rule_between
 from hterf._input.column import Column
 from hterf._input.schema import Schema
 

@@ -1,0 +1,200 @@
+"""Policies, learned from a study's training rows and valued on those that did not choose them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from hterf._causal.scores import OutcomeScores
+from hterf._forest.sampling import N_FOLDS, assign_folds
+from hterf._inference.allocation import Cap, Knapsack, fit_overlap
+from hterf._inference.estimates import Codes, Floats, Mask
+from hterf._inference.policy_value import GainCurve, PolicyValue, Valuation
+from hterf._inference.trees import TreeSearch
+from hterf._input.column import Label
+from hterf._input.sample import Sample
+from hterf._input.schema import Schema
+from hterf._input.vectors import Rows
+from hterf._scoring import knapsack
+from hterf._scoring.file_format import Contents
+from hterf._scoring.payoff import Payoff
+from hterf._scoring.policy import Leaves, Policy, Priced, allowed, effects, usage
+from hterf._scoring.privacy import recode
+from hterf._scoring.rules import locate
+
+# Of many rows, so many set the price. That is enough if the spending is spread over ENOUGH_SPENDERS
+# of them, since its standard error is then 1% of the cap.
+MOST_ROWS, ENOUGH_SPENDERS = 1 << 17, 10_000
+
+type Rowset = Codes | slice
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    """The choice of an arm for rows like a study's."""
+
+    sample: Sample  # encoded without the labels that a file may not hold
+    scores: OutcomeScores
+    labels: tuple[Label, ...]
+    payoff: Payoff
+    seed: int
+    n_jobs: int | None
+
+    def priced(
+        self, fitted: Contents, refits: Callable[[], list[Contents]], cap: Cap, ids: Floats | None
+    ) -> Policy:
+        """`refits` gives the models that were fitted without each fold."""
+        models = [fitted] if self.overlap is None else [fitted, self.overlap]
+        names = {name for each in models for name in each.schema.names}
+        schema = self._schema_of(names | set(self.payoff.columns))
+        for rows in (self._some_rows, slice(None)):
+            gain, used = self._fitted_gains(fitted, rows), usage(cap.name, self.costs[rows])
+            problem, weight = (
+                Knapsack(gain, used, self.sample.weight[rows]),
+                self.sample.weight[rows],
+            )
+            if problem.least > cap.limit:
+                raise ValueError(
+                    f"{cap.name} is {cap.limit:g}, but the cheapest choice for every row takes "
+                    f"{problem.least:.4g}. Raise {cap.name}."
+                )
+            by_id = ids is not None
+            keys = (
+                recode(self.sample.X[rows], self.sample.schema, schema)
+                if ids is None
+                else ids[rows]
+            )
+            cutoff, lumpy = problem.cutoff(cap.limit, self._lottery(keys))
+            if lumpy and not by_id:  # the rows' numbers stand in for the ids that are to come
+                by_id, keys = True, knapsack.read_ids(Rows(len(gain)), np.arange(len(gain)))
+                cutoff, _ = problem.cutoff(cap.limit, self._lottery(keys))
+            arms = knapsack.allocate(gain, used, cutoff, self._lottery(keys))
+            spent = weight * used[np.arange(len(arms)), arms]
+            if len(arms) == len(self.costs) or spent.sum() ** 2 >= ENOUGH_SPENDERS * (
+                spent @ spent
+            ):
+                break
+
+        def evaluate(level: float) -> PolicyValue:
+            return self.valuation.report(self._refitted(refits(), cap.name)[0](cap), cap, level)
+
+        rule = Priced(fitted, self.overlap, self.payoff, cap.name, cutoff, self.seed, by_id)
+        return self._policy(schema, rule, rows, arms, evaluate)
+
+    def curve(self, refits: list[Contents], n_points: int, level: float) -> GainCurve:
+        name, title = ("spend", "spend") if self.costs.any() else ("budget", "share treated")
+        arms, least, most = self._refitted(refits, name)
+        limits = np.linspace(least, most if self.costs.any() else 1, n_points + 1).tolist()
+        caps = [Cap(name, float(f"{limit:.3g}")) for limit in limits]
+        return self.valuation.curve(title, caps, arms, level)
+
+    def tree(self, max_depth: int, min_samples_leaf: int | None) -> Policy:
+        X, weight = self.sample.X, self.sample.weight
+        fewest = min_samples_leaf or 2 * math.sqrt(len(X))
+        gains = self.valuation.gains * weight[:, None]
+        # One row that may not have an arm outweighs all that the others could gain by it.
+        gains -= ~self.allowed * (2 * np.abs(gains).sum() + 1e-200)
+        statistics = np.column_stack([np.ones(len(X)), gains[:, 1:] - gains[:, :1]])
+        rounding = 1e-12 * np.abs(gains).sum()  # so that no split parts leaves of the same arm
+
+        def grow(rows: Mask) -> tuple[Leaves, Codes]:
+            search = TreeSearch(
+                self.sample.schema, fewest * rows.mean(), self.n_jobs, price=rounding
+            )
+            rules = search.leaves(X[rows], statistics[rows], max_depth)
+            leaf = locate(rules, X)
+            arms = [int(gains[rows & (leaf == k)].sum(axis=0).argmax()) for k in range(len(rules))]
+            shares = np.bincount(leaf, weight) / weight.sum()
+            return Leaves(tuple(rules), tuple(arms), tuple(shares.tolist())), np.array(arms)[leaf]
+
+        def evaluate(level: float) -> PolicyValue:
+            copies = [grow(self.valuation.fold != fold)[1] for fold in range(N_FOLDS)]
+            return self.valuation.report(copies, Cap(), level)
+
+        leaves, arms = grow(np.ones(len(X), bool))
+        used = sorted({each.column for rule in leaves.rules for each in rule}) or [0]
+        rules = [
+            tuple(replace(each, column=used.index(each.column)) for each in rule)
+            for rule in leaves.rules
+        ]
+        schema, leaves = self.sample.schema.select(used), replace(leaves, rules=tuple(rules))
+        return self._policy(schema, leaves, slice(None), arms, evaluate)
+
+    @cached_property
+    def costs(self) -> Floats:
+        return self.payoff.costs(self.sample.X, self.sample.schema, self.sample.rows)
+
+    @cached_property
+    def overlap(self) -> Contents | None:
+        available = self.scores.available.copy()
+        available[:, 0] |= bool(self.sample.treatments)  # any row may be left untreated
+        if available.all():
+            return None
+        rows = self._some_rows
+        return fit_overlap(self.sample.take(rows), available[rows], self.seed, self.n_jobs)
+
+    @cached_property
+    def allowed(self) -> Mask:
+        return self._allowed(slice(None))
+
+    @cached_property
+    def valuation(self) -> Valuation:
+        gains = self.payoff.value * self.scores.values - self.costs
+        fold = assign_folds(self.sample, N_FOLDS, self.seed)
+        scores = replace(self.scores, labels=self.labels)
+        return Valuation(
+            scores, self.payoff.value, self.costs, gains - gains[:, :1], self.allowed, fold
+        )
+
+    @cached_property
+    def _some_rows(self) -> Codes:
+        n_rows = len(self.sample.X)
+        return np.flatnonzero(np.random.default_rng(self.seed).random(n_rows) < MOST_ROWS / n_rows)
+
+    def _allowed(self, rows: Rowset) -> Mask:
+        if self.overlap is None:
+            return np.ones(self.costs[rows].shape, bool)
+        return allowed(self.overlap, self.sample.X[rows], self.sample.schema, self.n_jobs)
+
+    def _fitted_gains(self, fitted: Contents, rows: Rowset) -> Floats:
+        effect = effects(fitted, self.sample.X[rows], self.sample.schema, self.labels, self.n_jobs)
+        return np.where(self._allowed(rows), self.payoff.value * effect - self.costs[rows], -np.inf)
+
+    def _refitted(
+        self, refits: list[Contents], name: str | None
+    ) -> tuple[Callable[[Cap], list[Codes]], float, float]:
+        """Each refit's arms under any cap, and the least and the most that one of them takes."""
+        used, gains = usage(name, self.costs), [self._fitted_gains(m, slice(None)) for m in refits]
+        problems = [Knapsack(gain, used, self.sample.weight) for gain in gains]
+        lottery = self._lottery(np.arange(float(len(used)))[:, None])
+
+        def arms(cap: Cap) -> list[Codes]:
+            cutoffs = [problem.cutoff(cap.limit, lottery)[0] for problem in problems]
+            return [knapsack.allocate(g, used, c, lottery) for g, c in zip(gains, cutoffs)]
+
+        return arms, problems[0].least, max(problem.most for problem in problems)
+
+    def _lottery(self, keys: Floats) -> knapsack.Lottery:
+        return lambda rows: knapsack.draws(keys[rows], self.seed)
+
+    def _schema_of(self, names: set[str | None]) -> Schema:
+        schema = self.sample.schema
+        return schema.select({j for j, name in enumerate(schema.names) if name in names})
+
+    def _policy(
+        self,
+        schema: Schema,
+        rule: Priced | Leaves,
+        rows: Rowset,
+        arms: Codes,
+        evaluate: Callable[[float], PolicyValue],
+    ) -> Policy:
+        share = self.sample.weight[rows] / self.sample.weight[rows].sum()
+        shares = tuple(np.bincount(arms, share, len(self.labels)).tolist())
+        spend = float(share @ self.costs[rows][np.arange(len(arms)), arms])
+        outcome = self.sample.outcome_name or "y"
+        return Policy(
+            schema, rule, self.labels, shares, spend, self.payoff.value, outcome, evaluate
+        )
