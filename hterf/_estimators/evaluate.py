@@ -1,33 +1,40 @@
 """Judge a model's effects on rows that it has not seen."""
 
 import math
-from dataclasses import replace
+from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import clone
 
 from hterf._causal.scores import Scores
+from hterf._causal.study import Study
 from hterf._estimators.base import CausalEstimator, draw_seed
 from hterf._estimators.causal_forest import CausalForest
-from hterf._estimators.regression import RegressionForest
-from hterf._forest.sampling import assign_folds
+from hterf._estimators.decisions import cross_fits
+from hterf._forest.sampling import N_FOLDS, assign_folds
 from hterf._forest.targets import check_span
 from hterf._inference import ranking
 from hterf._inference.averages import average_effect
-from hterf._inference.estimates import Codes, Estimate, Floats, estimating
-from hterf._inference.tables import Estimates, Report, Table, left_out
+from hterf._inference.estimates import Codes, Estimate, Floats, p_text
+from hterf._inference.heterogeneity import columns_p_value, combined
+from hterf._inference.tables import (
+    Block,
+    ByArm,
+    Estimates,
+    Report,
+    Table,
+    attempt,
+    granted,
+    left_out,
+)
 from hterf._input import arguments
-from hterf._input.checks import check_arms
 from hterf._input.sample import Sample, causal_sample
+from hterf._input.table import read_table
+from hterf._input.treatment import MAX_ARMS
+from hterf._input.values import show_all
 
-# The rows are cut into six folds. Two only train; each later one is scored by a model of those
-# before it. Plain cross-fitting would let two folds each vouch for the other's noise, which up to
-# doubles the variance of every metric below without showing in its standard error.
-N_FOLDS = 6
-N_TRAINING_FOLDS = 2
 MOST_GROUPS = 100
 
 
@@ -39,8 +46,8 @@ class Evaluation(Report):
     Attributes
     ----------
     heterogeneity_p_value : float
-        One-sided, against the hypothesis that the effect does not rise with the score.
-        Where a model's scores are constant, `evaluate` tests a small forest's instead.
+        Against a constant effect. It tests that the effect rises with the score; `evaluate` also
+        tests along each column, which finds what is too faint for the model to rank.
     calibration_slope : Estimate or None
         The slope of the effect on the score: 1 where differences between scores are right in
         size, less where they are exaggerated. None for constant scores.
@@ -58,24 +65,26 @@ class Evaluation(Report):
 
     def __init__(
         self,
-        evidence: Scores,
-        scores: Floats,
+        scores: Scores,
+        priority: Floats,
         fold: Codes,
         level: float,
-        tested: Floats | None = None,
+        noise: float = 0.0,
+        sample: Sample | None = None,
     ) -> None:
-        matched = evidence.matched
-        self.unmatched_share = evidence.unmatched_share
-        self.n_rows = int(matched.sum())
-        self._evidence = evidence = evidence.take(matched)
-        tested = (scores if tested is None else tested)[matched]
-        scores, fold = scores[matched], fold[matched]
-        self._level = level
-        with estimating("the held-out effect", "More rows or clusters are needed."):
-            self.average_effect = average_effect(evidence, "all", level)
-            self._folds = folds = ranking.rank_folds(evidence, scores, fold)
-            self.heterogeneity_p_value = ranking.heterogeneity_p_value(evidence, tested, folds)
-            self.calibration_slope = ranking.calibration_slope(evidence, scores, folds, level)
+        """`sample` is given where the priority was cross-fitted to it."""
+        matched, self.unmatched_share = scores.matched, scores.unmatched_share
+        scores, priority, fold = scores.take(matched), priority[matched], fold[matched]
+        self.n_rows, self._scores, self._level, self._noise = len(fold), scores, level, noise
+        self.average_effect = average_effect(scores, "all", level)
+        self._folds = folds = ranking.rank_folds(scores, priority, fold)
+        if sample is None:
+            self.heterogeneity_p_value = ranking.heterogeneity_p_value(scores, priority, folds)
+        else:  # if the effect is constant, the priority is all noise
+            rises = ranking.heterogeneity_p_value(scores, priority, folds, noise=1)
+            along_columns = columns_p_value(scores, sample.X[matched], sample.schema)
+            self.heterogeneity_p_value = combined([rises, along_columns])
+        self.calibration_slope = ranking.calibration_slope(scores, priority, folds, noise, level)
         self.autoc = self._metric(ranking.autoc_curve)
         self.qini = self._metric(ranking.qini_curve)
 
@@ -86,7 +95,7 @@ class Evaluation(Report):
 
     def policy_value(
         self, budget: float = 1.0, cost: float | None = None, *, versus: str = "nobody"
-    ) -> Estimate:
+    ) -> ranking.PolicyEstimate:
         """Estimate what treating the best-scored rows gains, per row of the whole population.
 
         Parameters
@@ -98,6 +107,10 @@ class Evaluation(Report):
             only rows that score above it are treated, up to the budget.
         versus : {"nobody", "random", "everyone"}, default="nobody"
             The policy to compare with. "random" treats as many rows, drawn by lot.
+
+        Returns
+        -------
+        An Estimate that also has `share_treated`.
         """
         if not (isinstance(budget, Real) and 0 <= budget <= 1):
             raise ValueError(f"budget must be a share in [0, 1], not {budget!r}.")
@@ -105,7 +118,9 @@ class Evaluation(Report):
             raise ValueError(f"cost must be one finite number, in units of y; got {cost!r}.")
         if versus not in ("nobody", "random", "everyone"):
             raise ValueError(f"versus must be 'nobody', 'random' or 'everyone'; got {versus!r}.")
-        return ranking.policy_value(self._evidence, self._folds, budget, cost, versus, self._level)
+        return ranking.policy_value(
+            self._scores, self._folds, budget, cost, versus, self._noise, self._level
+        )
 
     def quantile_effects(self, n_groups: int = 5) -> Estimates:
         """Estimate the effect in equal groups by score, numbered from 1 for the highest scores."""
@@ -116,21 +131,19 @@ class Evaluation(Report):
 
     def quantile_scores(self, n_groups: int = 5) -> Floats:
         """Return the mean score of each group of `quantile_effects`."""
-        weights = [self._evidence.weight[fold.rows].sum() for fold in self._folds]
+        weights = [self._scores.weight[fold.rows].sum() for fold in self._folds]
         means = [
-            [np.diff(curve(fold.edges)) @ fold.scores for curve in _groups(n_groups)]
+            [np.diff(curve(fold.edges)) @ fold.priority for curve in _groups(n_groups)]
             for fold in self._folds
         ]
         return np.average(means, axis=0, weights=weights)
 
     def _metric(self, curve: ranking.Curve) -> Estimate:
-        return ranking.rank_metric(self._evidence, self._folds, curve, self._level)
+        return ranking.rank_metric(self._scores, self._folds, curve, self._noise, self._level)
 
-    def _blocks(self) -> list[str | Table]:
-        p_value = self.heterogeneity_p_value
+    def _blocks(self) -> list[Block]:
         metrics = {"average effect": self.average_effect, "AUTOC": self.autoc, "Qini": self.qini}
-        found = p_value < 1 - self._level
-        verdict = f"{'Heterogeneity' if found else 'No heterogeneity'} found (p = {p_value:.2g})."
+        verdict = _verdict(self.heterogeneity_p_value, self._level)
         groups = []
         if self.calibration_slope is None:
             verdict += " The scores are constant, so they rank no one."
@@ -146,6 +159,24 @@ class Evaluation(Report):
         return table._table().with_column(
             "mean score", map("{:.3g}".format, self.quantile_scores())
         )
+
+
+class Evaluations(ByArm[Evaluation]):
+    """A mapping from each arm's label to its `Evaluation` against the control."""
+
+    @property
+    def heterogeneity_p_value(self) -> float:
+        """Against the hypothesis that every arm's effect is constant."""
+        return combined(each.heterogeneity_p_value for each in self._granted().values())
+
+    def _blocks(self) -> list[Block]:
+        level = next((each._level for each in self._granted().values()), 0.95)
+        return [f"All arms: {_verdict(self.heterogeneity_p_value, level)}", *super()._blocks()]
+
+
+def _verdict(p_value: float, level: float) -> str:
+    found = "Heterogeneity" if p_value < 1 - level else "No heterogeneity"
+    return f"{found} found ({p_text(p_value)})."
 
 
 def _groups(n_groups: int) -> list[ranking.Curve]:
@@ -164,24 +195,28 @@ def evaluate(
     y: ArrayLike,
     treatment: ArrayLike,
     *,
-    sample_weight: ArrayLike | None = None,
-    groups: ArrayLike | None = None,
-    propensity: ArrayLike | None = None,
     level: float = 0.95,
-) -> Evaluation:
-    """Test whether an estimator finds real heterogeneity, and what targeting by it is worth.
+    **data: Any,
+) -> Any:
+    """Test whether the effect varies, and what targeting by an estimator is worth.
 
-    Copies of the estimator are fitted on 2, 3, 4 and 5 sixths of the data, and each scores the
-    next sixth. The estimator itself is left as it is, fitted or not. Its `control`,
-    `random_state` and `n_jobs` apply, and so do its `outcome_model` and `propensity_model`.
+    Each fifth of the rows is ranked by a copy of the estimator that was fitted to the others. The
+    estimator itself is left as it is, fitted or not, and all of its parameters apply.
 
     Parameters
     ----------
-    estimator : CausalForest, HTERF, GRF, TLearner or SLearner
-    X, y, treatment, sample_weight, groups, propensity
-        As for `fit`. Nothing is carried over from an earlier fit.
+    estimator : any of hterf's causal estimators
+    X, y, treatment, **data
+        As for its `fit`: `sample_weight`, `groups`, `propensity`, `instrument`, `event` and so on.
+        Nothing is carried over from an earlier fit.
     level : float, default=0.95
         The confidence level of every interval.
+
+    Returns
+    -------
+    Evaluation
+        With several arms, a mapping from each one's label to its Evaluation. That has a
+        `heterogeneity_p_value` too, for all the arms at once.
     """
     if not isinstance(estimator, CausalEstimator):
         raise TypeError(
@@ -189,65 +224,49 @@ def evaluate(
             "For any other model, pass its scores on held-out rows to hterf.evaluate_scores."
         )
     arguments.share(level, "level", up_to_one=False)
-    sample = causal_sample(
-        X,
-        y,
-        treatment,
-        control=estimator.control,
-        sample_weight=sample_weight,
-        groups=groups,
-        propensity=propensity,
-    )
+    sample = causal_sample(X, y, treatment, control=estimator.control, **data)
     _check_groups_are_repeated(estimator, sample)
     seed = draw_seed(estimator.random_state)
-    evidence = estimator._pilot_study(sample, seed).scores()
-    fold = assign_folds(sample, N_FOLDS, seed)
-    scores, tested = np.empty((2, len(fold)))
-    for label in range(N_TRAINING_FOLDS, N_FOLDS):
-        earlier, rows = np.flatnonzero(fold < label), fold == label
-        model = _refit(estimator, sample, earlier)
-        scores[rows] = tested[rows] = model._predict_encoded(sample.X[rows])
-        if np.ptp(scores[rows]) == 0:
-            probe = _fit_probe(sample, evidence, earlier, seed, estimator.n_jobs)
-            tested[rows] = probe._predict_encoded(sample.X[rows])
-    rows = fold >= N_TRAINING_FOLDS
-    return Evaluation(evidence.take(rows), scores[rows], fold[rows], level, tested[rows])
+    study, fold = estimator._pilot_study(sample, seed), assign_folds(sample, N_FOLDS, seed)
+    fits = [model._predict_encoded(sample.X) for model in cross_fits(estimator, sample, fold)]
+    predictions = np.reshape(fits, (N_FOLDS, len(fold), -1))
+
+    def evaluation(arm: int, scores: Scores) -> Evaluation:
+        copies = predictions[..., arm - 1]
+        priority = copies[fold, np.arange(len(fold))]
+        return Evaluation(scores, priority, fold, level, _noise_share(copies), sample)
+
+    return _by_arm(study, sample, evaluation)
+
+
+def _by_arm(study: Study, sample: Sample, evaluation: Callable[[int, Scores], Evaluation]) -> Any:
+    if study.n_effects == 1:
+        return granted(attempt("the held-out effect", evaluation, 1, study.scores()))
+    results = {
+        label: attempt(f"the held-out effect of arm {label!r}", evaluation, arm, study.scores(arm))
+        for arm, label in enumerate(sample.treatments[1:], 1)
+    }
+    return Evaluations("arm", results)
+
+
+def _noise_share(copies: Floats) -> float:
+    """Of the variance of (folds, rows) predictions: the jackknife's estimate, up to all of it."""
+    centered = copies - copies.mean(axis=1, keepdims=True)
+    noise = (len(copies) - 1) * centered.var(axis=0).mean()
+    return float(noise / centered.var()) if noise < centered.var() else 1.0
 
 
 def _check_groups_are_repeated(estimator: CausalEstimator, sample: Sample) -> None:
+    def outcomes(rows: Sample) -> np.ndarray:
+        return np.sort(rows.y + 1j * rows.arm)  # in an order that is not the rows' own
+
     fitted = getattr(estimator, "_sample", sample)
-    if sample.cluster is None and fitted.cluster is not None and np.array_equal(fitted.y, sample.y):
+    forgotten = sample.cluster is None and fitted.cluster is not None
+    if forgotten and np.array_equal(outcomes(fitted), outcomes(sample)):
         raise ValueError(
             "The estimator was fitted to these rows with groups=. Pass the same groups to "
             "evaluate, or its folds would part clusters and its errors would be too small."
         )
-
-
-def _refit(estimator: CausalEstimator, sample: Sample, rows: Codes) -> CausalEstimator:
-    part = sample.take(rows)
-    try:
-        check_arms(part.treated, part.cluster, part.treatments)
-        return clone(estimator)._fit_sample(part)
-    except ValueError as error:
-        raise ValueError(
-            f"Holding rows out leaves {len(rows):,} of {len(sample.y):,} to fit on, "
-            f"and that fit failed: {error}"
-        ) from error
-
-
-def _fit_probe(
-    sample: Sample, evidence: Scores, rows: Codes, seed: int, n_jobs: int | None
-) -> RegressionForest:
-    """A coarse guess at where the effect is high, to test with where the model offers none.
-
-    A model that predicts a constant until it is sure would waste the test's power. The mean of
-    (w - e) (y - m - (w - e) c) at x is e (1 - e) (tau - c), so shallow trees are fitted to that.
-    """
-    target = evidence.factor[rows] * ranking.less_constant_effect(evidence, rows)
-    forest = RegressionForest(
-        100, max_depth=2, min_samples_leaf=len(rows) // 10, n_jobs=n_jobs, random_state=seed
-    )
-    return forest._fit_sample(replace(sample.take(rows), y=target))
 
 
 def evaluate_scores(
@@ -257,39 +276,47 @@ def evaluate_scores(
     treatment: ArrayLike,
     *,
     control: Any = None,
-    sample_weight: ArrayLike | None = None,
-    groups: ArrayLike | None = None,
-    propensity: ArrayLike | None = None,
     level: float = 0.95,
     random_state: int | None = None,
     n_jobs: int | None = None,
-) -> Evaluation:
+    **data: Any,
+) -> Any:
     """Judge any model's scores, on rows that the model was not fitted to.
 
     Parameters
     ----------
-    scores : array-like of shape (n_samples,)
+    scores : array-like of shape (n_samples,) or (n_samples, n_arms - 1)
         Higher for rows thought to benefit more. They need be effects only for the calibration
         slope and for a policy with a cost. Out-of-bag scores will not do: each depends on the
-        other rows' outcomes.
-    X, y, treatment, sample_weight, groups, propensity
-        The held-out rows, as for `fit`. X serves to adjust for confounding and to cut noise.
+        other rows' outcomes. With several arms, a frame's columns are matched by label.
+    X, y, treatment, **data
+        The held-out rows, as for `CausalForest.fit`. X adjusts for confounding and cuts noise.
     control, random_state, n_jobs
         As for `CausalForest`.
     level : float, default=0.95
         The confidence level of every interval.
     """
     arguments.share(level, "level", up_to_one=False)
-    sample = causal_sample(
-        X,
-        y,
-        treatment,
-        control=control,
-        sample_weight=sample_weight,
-        groups=groups,
-        propensity=propensity,
+    sample = causal_sample(X, y, treatment, control=control, most_arms=MAX_ARMS, **data)
+    priorities = _read_priorities(scores, sample)
+    study = CausalForest(n_jobs=n_jobs)._pilot_study(sample, draw_seed(random_state))
+    fold = np.zeros(len(sample.y), np.intp)
+    return _by_arm(
+        study, sample, lambda arm, scores: Evaluation(scores, priorities[arm - 1], fold, level)
     )
-    values = sample.rows.numbers(scores, "scores")
-    check_span(values, "scores")
-    evidence = CausalForest(n_jobs=n_jobs)._pilot_study(sample, draw_seed(random_state)).scores()
-    return Evaluation(evidence, values, np.zeros(len(values), np.intp), level)
+
+
+def _read_priorities(scores: Any, sample: Sample) -> list[Floats]:
+    """One vector for each arm but the control."""
+    names = list(map(str, sample.treatments[1:]))
+    columns = [scores] * len(names)
+    if len(names) > 1 and np.ndim(scores) == 2:
+        table = read_table(scores)
+        if sorted(table.names or names) != sorted(names) or table.n_columns != len(names):
+            raise ValueError(f"scores must have one column for each of the arms {show_all(names)}.")
+        sample.rows.check_index(scores, "scores")
+        columns = [np.asarray(scores)[:, (table.names or names).index(name)] for name in names]
+    vectors = [sample.rows.numbers(column, "scores") for column in columns]
+    for vector in vectors:
+        check_span(vector, "scores")
+    return vectors
