@@ -145,10 +145,7 @@ class Decisions(Inference):
         The `n_points` caps are evenly spaced, up to the spending beyond which nothing pays. Gains
         are held out, as in `Policy.evaluate`. The other parameters are those of `policy`.
         """
-        n_points, decision = (
-            arguments.count(n_points, "n_points"),
-            self._decision(value, cost, doses),
-        )
+        n_points = arguments.count(n_points, "n_points")
         return self._decision(value, cost, doses).curve(self._refits()(), n_points, level)
 
     def evaluate_policy(

@@ -13,12 +13,13 @@ from hterf._causal.study import Study
 from hterf._estimators.base import CausalEstimator, draw_seed
 from hterf._estimators.causal_forest import CausalForest
 from hterf._estimators.decisions import cross_fits
+from hterf._forest.grow import open_grower
 from hterf._forest.sampling import N_FOLDS, assign_folds
 from hterf._forest.targets import check_span
 from hterf._inference import ranking
 from hterf._inference.averages import average_effect
 from hterf._inference.estimates import Codes, Estimate, Floats, p_text
-from hterf._inference.heterogeneity import columns_p_value, combined
+from hterf._inference.heterogeneity import combined, cross_fitted_p_value, noise_scale
 from hterf._inference.tables import (
     Block,
     ByArm,
@@ -34,6 +35,7 @@ from hterf._input.sample import Sample, causal_sample
 from hterf._input.table import read_table
 from hterf._input.treatment import MAX_ARMS
 from hterf._input.values import show_all
+from hterf._learner.learner import Learner
 
 MOST_GROUPS = 100
 
@@ -70,20 +72,16 @@ class Evaluation(Report):
         fold: Codes,
         level: float,
         noise: float = 0.0,
-        sample: Sample | None = None,
+        p_value: float | None = None,
     ) -> None:
-        """`sample` is given where the priority was cross-fitted to it."""
         matched, self.unmatched_share = scores.matched, scores.unmatched_share
         scores, priority, fold = scores.take(matched), priority[matched], fold[matched]
         self.n_rows, self._scores, self._level, self._noise = len(fold), scores, level, noise
         self.average_effect = average_effect(scores, "all", level)
         self._folds = folds = ranking.rank_folds(scores, priority, fold)
-        if sample is None:
-            self.heterogeneity_p_value = ranking.heterogeneity_p_value(scores, priority, folds)
-        else:  # if the effect is constant, the priority is all noise
-            rises = ranking.heterogeneity_p_value(scores, priority, folds, noise=1)
-            along_columns = columns_p_value(scores, sample.X[matched], sample.schema)
-            self.heterogeneity_p_value = combined([rises, along_columns])
+        if p_value is None:
+            p_value = ranking.heterogeneity_p_value(scores, priority, folds)
+        self.heterogeneity_p_value = p_value
         self.calibration_slope = ranking.calibration_slope(scores, priority, folds, noise, level)
         self.autoc = self._metric(ranking.autoc_curve)
         self.qini = self._metric(ranking.qini_curve)
@@ -230,11 +228,14 @@ def evaluate(
     study, fold = estimator._pilot_study(sample, seed), assign_folds(sample, N_FOLDS, seed)
     fits = [model._predict_encoded(sample.X) for model in cross_fits(estimator, sample, fold)]
     predictions = np.reshape(fits, (N_FOLDS, len(fold), -1))
+    with open_grower(sample, seed, estimator.n_jobs) as grower:
+        noise = noise_scale(Learner(grower), study.residual)
 
     def evaluation(arm: int, scores: Scores) -> Evaluation:
         copies = predictions[..., arm - 1]
         priority = copies[fold, np.arange(len(fold))]
-        return Evaluation(scores, priority, fold, level, _noise_share(copies), sample)
+        p_value = cross_fitted_p_value(scores, priority, fold, sample, noise)
+        return Evaluation(scores, priority, fold, level, _noise_share(copies), p_value)
 
     return _by_arm(study, sample, evaluation)
 

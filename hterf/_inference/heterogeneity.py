@@ -1,15 +1,46 @@
-"""A test of a constant effect that needs no split of the rows: one look along each column."""
+"""The test of a constant effect: along a model's ranking, and along each column.
+
+The second needs no split of the rows, so it does not change with the seed. Both weight each row by
+its precision, which leaves a constant effect constant.
+"""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtr
 
 from hterf._causal.scores import Scores
+from hterf._forest.targets import Scale
 from hterf._inference.binning import Binned, binned
-from hterf._inference.estimates import Floats, cluster_totals
-from hterf._inference.ranking import less_constant_effect
+from hterf._inference.estimates import Codes, Floats, cluster_totals
+from hterf._inference.ranking import heterogeneity_p_value, less_constant_effect, rank_folds
+from hterf._input.sample import Sample
 from hterf._input.schema import Schema
+from hterf._learner.learner import Learner
+from hterf._learner.mean import fit_mean
+
+LEAST_NOISE = 1 / 3  # of the mean, so that a row wrongly thought quiet cannot outweigh the rest
+
+
+def noise_scale(learner: Learner, residual: Floats) -> Floats:
+    """(rows,) the mean size of the residual, relative to that of all, fitted without the row."""
+    size = np.abs(residual)
+    scale = Scale.of(size, learner.sample.weight)
+    fitted = fit_mean(learner, learner.problem(scale.standardise(size)), rough=True).fit.held_out
+    return np.maximum(1 + fitted * scale.unit / (scale.center or 1), LEAST_NOISE)
+
+
+def cross_fitted_p_value(
+    scores: Scores, priority: Floats, fold: Codes, sample: Sample, noise: Floats
+) -> float:
+    """For a priority that was fitted to each row's other folds."""
+    rows = scores.matched
+    scores = replace(scores, factor=scores.factor / noise, residual=scores.residual / noise)
+    scores, priority = scores.take(rows), priority[rows]
+    folds = rank_folds(scores, priority, fold[rows])
+    rises = heterogeneity_p_value(scores, priority, folds, noise=1)  # as it is under the null
+    return combined([rises, columns_p_value(scores, sample.X[rows], sample.schema)])
 
 
 def combined(p_values: Iterable[float]) -> float:
@@ -48,7 +79,7 @@ def _directions(column: Binned) -> Iterator[Floats]:
         return
     counts = counts * ~missing
     rank = (np.cumsum(counts) - counts / 2) / counts.sum() - 0.5
-    for power in range(1, min(3, np.count_nonzero(counts))):
+    for power in (1, 2)[: np.count_nonzero(counts) - 1]:
         yield np.where(missing, np.average(rank**power, weights=counts), rank**power)
     if missing.any():
         yield missing * 1.0

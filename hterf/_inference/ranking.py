@@ -143,7 +143,7 @@ def _mean(
     ranked = slopes - np.average(slopes, weights=scores.weight)
     repeated = cluster_totals(ranked * lever * scores.residual, scores.cluster)
     degrees = degrees_of_freedom(slopes * lever, scores.cluster)
-    variance = scores.inflation * (jackknife_variance(shifts) + noise * repeated @ repeated)
+    variance = scores.inflation * (jackknife_variance(shifts) + noise * float(repeated @ repeated))
     return _within_folds(value, variance, len(shifts), degrees, n_folds, level)
 
 

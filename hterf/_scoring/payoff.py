@@ -1,5 +1,6 @@
 """What a policy maximises: the value of the outcome, less the cost of the arm."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
@@ -80,4 +81,4 @@ def _entry(cost: Any, subject: str, schema: Schema) -> tuple[float, str | None]:
 
 
 def _is_finite(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and abs(value) < 1e300
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)

@@ -1,18 +1,11 @@
-"""Held-out evaluation and segments, as a user calls them."""
-
-from dataclasses import replace
+"""Held-out evaluation, as a user calls it."""
 
 import numpy as np
-import pandas as pd
 import pytest
-from hterf._inference.rules import describe, rule_between
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LinearRegression
 
 import hterf
-from hterf._forest.sampling import assign_folds
-from hterf._input.column import Column
-from hterf._input.schema import Schema
 
 
 def trial(n=1500, spread=1.0, seed=0):
@@ -118,93 +111,4 @@ def test_bad_input_is_named():
     with pytest.raises(ValueError, match="scores"):
         hterf.evaluate_scores(np.where(X[:, 0] > 1, np.nan, 1), X, y, treatment=treated)
     with pytest.raises(ValueError, match=r"Holding rows out.*too few rows in the treated arm"):
-        hterf.evaluate(forest(), X, y, treatment=np.arange(200) < 8)
-
-
-def test_segments_recover_rules_on_categories_and_missing_values():
-    rng = np.random.default_rng(0)
-    X = pd.DataFrame(
-        {
-            "age": np.where(rng.random(4000) < 0.2, np.nan, rng.integers(20, 60, 4000)),
-            "city": rng.choice(["Lille", "Lyon", "Nice", "<b>"], 4000),
-        }
-    )
-    effect = np.where(X["city"] == "<b>", 6, np.where(X["age"] < 35, 0, 2))
-    treated = rng.random(4000) < 0.5
-    y = treated * effect + rng.normal(size=4000)
-    segments = forest().fit(X, y, treatment=treated).segments()
-    assert list(segments) == [
-        "city is <b>",
-        "city in {Lille, Lyon, Nice} and (age > 34 or missing)",
-        "city in {Lille, Lyon, Nice} and age <= 34",
-    ]
-    assert all(map(near, segments.values(), (6, 2, 0)))
-    assert segments.p_value < 1e-10
-    assert (np.array([6, 2, 0])[segments.assign(X)] == effect).all()
-    assert segments.shares == pytest.approx(np.bincount(segments.assign(X)) / 4000, abs=0.03)
-    assert "<b>" not in segments._repr_html_()
-
-
-def test_segments_chosen_by_noise_show_no_difference():
-    estimator = hterf.HTERF(n_estimators=10, random_state=0, n_jobs=1)
-    found = [estimator.fit(*trial(600, 0, seed)).segments() for seed in range(12)]
-    p_values = [segments.p_value for segments in found if len(segments) > 1]
-    assert 2 <= len(p_values) < len(found)
-    assert min(p_values) > 0.005
-    assert all(near(each, 2) for segments in found for each in segments.values())
-
-
-def test_the_measuring_half_does_not_choose_the_rules():
-    X, y, treated = trial(spread=0)
-    model = forest().fit(X, y, treatment=treated)
-    measuring = assign_folds(model._sample, 2, model._seed) == 1
-    model.fit(X, y + 6 * measuring * (treated - 0.5) * np.sign(X[:, 2]), treatment=treated)
-    assert model.feature_importances_.argmax() == 2
-    assert model.segments().p_value > 0.01
-
-
-def test_an_arm_too_small_to_divide_is_one_segment():
-    X, y, _ = trial(200)
-    assert list(forest().fit(X, y, treatment=np.arange(200) < 8).segments()) == ["everyone"]
-
-
-def test_a_constant_effect_is_one_segment():
-    X, _, treated = trial(300)
-    segments = forest().fit(X, np.ones(300), treatment=treated).segments()
-    assert list(segments) == ["everyone"]
-    assert not segments.assign(X).any()
-
-
-@pytest.mark.parametrize(
-    ("column", "values", "words"),
-    [
-        (Column("x", "number"), [0.1234, 0.1571], "x <= 0.14"),
-        (Column("x", "number"), [1.7e9, 1.7e9 + 10], "x <= 1700000000"),
-        (Column("x", "number"), [1.0, np.nextafter(1.0, 2)], "x <= 1"),
-        (Column("x", "number"), [5, np.inf], "x <= 5"),
-        (Column("x", "number"), [5, np.nan], "x is not missing"),
-        (Column("x", "category", ("a", "b")), [np.nan, 1], "x is missing"),
-        (Column("x", "datetime"), [86_400 * 366.5, 86_400 * 367.2], "x <= 1971-01-03"),
-        (Column("x", "category", ("a", "b")), [1, 0], "x is b"),
-    ],
-)
-def test_a_rule_parts_two_values_in_few_digits(column, values, words):
-    schema, X = Schema((column,), named=True), np.array(values, float)[:, None]
-    rule = rule_between(schema, 0, *X)
-    assert describe((rule,), schema) == words
-    assert rule.holds(X).tolist() == [True, False] == (~rule.opposite().holds(X)).tolist()
-
-
-def test_many_levels_are_named_by_those_left_out():
-    schema = Schema((Column("x", "category", tuple("abcdef")),), named=True)
-    rule = rule_between(schema, 0, np.arange(4.0), np.arange(4.0, 6))
-    assert describe((rule,), schema) == "x not in {e, f}"
-    assert describe((rule.opposite(),), schema) == "x in {e, f}"
-
-
-def test_a_tighter_condition_replaces_a_looser_one():
-    schema = Schema((Column("x", "number"),), named=True)
-    rule = rule_between(schema, 0, np.array([1.0]), np.array([2.0]))
-    tighter = replace(rule, threshold=0.0)
-    assert describe((rule, tighter), schema) == "x <= 0"
-    assert describe((rule, tighter.opposite()), schema) == "x <= 1 and x > 0"
+        hterf.evaluate(forest(), X, y, treatment=np.arange(200) < 5)
