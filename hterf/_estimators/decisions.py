@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 
+from hterf._causal.scores import OutcomeScores
+from hterf._causal.study import Study
 from hterf._estimators.inference import Inference
 from hterf._forest.sampling import N_FOLDS, assign_folds
 from hterf._inference.allocation import Cap
@@ -19,13 +21,12 @@ from hterf._inference.policy_value import GainCurve, PolicyValue
 from hterf._inference.segments import Segments
 from hterf._input import arguments
 from hterf._input.checks import check_arms
-from hterf._input.column import Label, as_label
+from hterf._input.column import as_label
 from hterf._input.sample import Sample
 from hterf._input.values import show, show_all
 from hterf._scoring import privacy
 from hterf._scoring.file_format import Contents
 from hterf._scoring.knapsack import read_ids
-from hterf._scoring.model import offsets_at
 from hterf._scoring.payoff import Payoff
 from hterf._scoring.policy import Policy
 
@@ -171,35 +172,29 @@ class Decisions(Inference):
         """
         decision = self._decision(value, cost, doses)
         given = self._sample.rows.values(arms, "arms").as_labels()
-        position = {label: k for k, label in enumerate(decision.labels)}
+        position = {label: k for k, label in enumerate(decision.scores.labels)}
         codes = np.array([position.get(as_label(label), -1) for label in given.labels] + [-1])
         if (unknown := codes[given.data] < 0).any():
             raise ValueError(
-                f"arms must hold the labels {show_all(decision.labels, 10)}, but has another value "
+                f"arms must hold the labels {show_all(decision.scores.labels, 10)}, but has another value "
                 f"or none in {self._sample.rows.where(unknown)}."
             )
         return decision.valuation.report([codes[given.data]], Cap(), level)
 
     def _decision(self, value: Any, cost: Any, doses: Any) -> Decision:
         study, sample = self._study(), self._sample
-        if sample.uptake is not None:
-            raise ValueError(
-                "A policy chooses what is offered, and cannot make anyone take it up. Fit a "
-                "CausalForest or a DoseForest with the instrument as its treatment."
-            )
         if sample.treatments and doses is not None:
             raise ValueError("doses is for a DoseForest, and this study has arms. Leave it out.")
-        labels = sample.treatments or _read_doses(self, doses)
-        schema = privacy.published_schema(
-            sample.schema, privacy.level_counts(sample.schema, sample.X)
-        )
-        payoff = Payoff.of(value, cost, labels, schema, doses=not sample.treatments)
         if sample.treatments:
             scores = self._once("outcome scores", study.outcome_scores)
         else:
-            scores = study.outcome_scores(np.array(labels, float).tolist())
+            scores = _scores_at(study, doses)
+        schema = privacy.published_schema(
+            sample.schema, privacy.level_counts(sample.schema, sample.X)
+        )
+        payoff = Payoff.of(value, cost, scores.labels, schema, doses=not sample.treatments)
         sample = replace(sample, schema=schema, X=privacy.recode(sample.X, sample.schema, schema))
-        return Decision(sample, scores, labels, payoff, self._seed, self.n_jobs)
+        return Decision(sample, scores, payoff, self._seed, self.n_jobs)
 
     def _refits(self) -> Callable[[], list[Contents]]:
         """Gives the models without each fold, which are fitted when they are first asked for."""
@@ -237,12 +232,12 @@ def _model_of(estimator: Any) -> Contents:
     return Contents(estimator._model, estimator._schema, estimator._sample.treatments)
 
 
-def _read_doses(estimator: Any, doses: Any) -> tuple[Label, ...]:
-    offsets_at(estimator._model.outcomes, doses)  # which refuses any outside the fitted range
-    labels = tuple(map(as_label, np.unique(np.asarray(doses, float))))
+def _scores_at(study: Study, doses: Any) -> OutcomeScores:
+    """At the distinct doses, from the lowest up."""
+    labels = sorted(set(map(as_label, study.outcome_scores(doses).labels)))
     if len(labels) < 2:
         raise ValueError(f"doses must list two or more to choose from, not {show(doses)}.")
-    return labels
+    return replace(study.outcome_scores(np.array(labels, float).tolist()), labels=tuple(labels))
 
 
 def _read_cap(spend: Any, budget: Any) -> Cap:

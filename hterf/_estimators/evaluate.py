@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hterf._causal.centering import learner_for
 from hterf._causal.scores import Scores
 from hterf._causal.study import Study
 from hterf._estimators.base import CausalEstimator, draw_seed
@@ -31,11 +32,9 @@ from hterf._inference.tables import (
     left_out,
 )
 from hterf._input import arguments
-from hterf._input.sample import Sample, causal_sample
+from hterf._input.sample import Sample
 from hterf._input.table import read_table
-from hterf._input.treatment import MAX_ARMS
 from hterf._input.values import show_all
-from hterf._learner.learner import Learner
 
 MOST_GROUPS = 100
 
@@ -222,14 +221,14 @@ def evaluate(
             "For any other model, pass its scores on held-out rows to hterf.evaluate_scores."
         )
     arguments.share(level, "level", up_to_one=False)
-    sample = causal_sample(X, y, treatment, control=estimator.control, **data)
+    sample = estimator._read_sample(X, y, treatment, **data)
     _check_groups_are_repeated(estimator, sample)
     seed = draw_seed(estimator.random_state)
     study, fold = estimator._pilot_study(sample, seed), assign_folds(sample, N_FOLDS, seed)
     fits = [model._predict_encoded(sample.X) for model in cross_fits(estimator, sample, fold)]
     predictions = np.reshape(fits, (N_FOLDS, len(fold), -1))
     with open_grower(sample, seed, estimator.n_jobs) as grower:
-        noise = noise_scale(Learner(grower), study.residual)
+        noise = noise_scale(learner_for(grower), study.residual)
 
     def evaluation(arm: int, scores: Scores) -> Evaluation:
         copies = predictions[..., arm - 1]
@@ -298,9 +297,10 @@ def evaluate_scores(
         The confidence level of every interval.
     """
     arguments.share(level, "level", up_to_one=False)
-    sample = causal_sample(X, y, treatment, control=control, most_arms=MAX_ARMS, **data)
+    forest = CausalForest(control=control, n_jobs=n_jobs)
+    sample = forest._read_sample(X, y, treatment, **data)
     priorities = _read_priorities(scores, sample)
-    study = CausalForest(n_jobs=n_jobs)._pilot_study(sample, draw_seed(random_state))
+    study = forest._pilot_study(sample, draw_seed(random_state))
     fold = np.zeros(len(sample.y), np.intp)
     return _by_arm(
         study, sample, lambda arm, scores: Evaluation(scores, priorities[arm - 1], fold, level)

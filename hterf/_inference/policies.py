@@ -13,7 +13,6 @@ from hterf._inference.allocation import Cap, Knapsack, fit_overlap
 from hterf._inference.estimates import Codes, Floats, Mask
 from hterf._inference.policy_value import GainCurve, PolicyValue, Valuation
 from hterf._inference.trees import TreeSearch
-from hterf._input.column import Label
 from hterf._input.sample import Sample
 from hterf._input.schema import Schema
 from hterf._input.vectors import Rows
@@ -37,7 +36,6 @@ class Decision:
 
     sample: Sample  # encoded without the labels that a file may not hold
     scores: OutcomeScores
-    labels: tuple[Label, ...]
     payoff: Payoff
     seed: int
     n_jobs: int | None
@@ -143,9 +141,8 @@ class Decision:
     def valuation(self) -> Valuation:
         gains = self.payoff.value * self.scores.values - self.costs
         fold = assign_folds(self.sample, N_FOLDS, self.seed)
-        scores = replace(self.scores, labels=self.labels)
         return Valuation(
-            scores, self.payoff.value, self.costs, gains - gains[:, :1], self.allowed, fold
+            self.scores, self.payoff.value, self.costs, gains - gains[:, :1], self.allowed, fold
         )
 
     @cached_property
@@ -159,7 +156,9 @@ class Decision:
         return allowed(self.overlap, self.sample.X[rows], self.sample.schema, self.n_jobs)
 
     def _fitted_gains(self, fitted: Contents, rows: Rowset) -> Floats:
-        effect = effects(fitted, self.sample.X[rows], self.sample.schema, self.labels, self.n_jobs)
+        effect = effects(
+            fitted, self.sample.X[rows], self.sample.schema, self.scores.labels, self.n_jobs
+        )
         return np.where(self._allowed(rows), self.payoff.value * effect - self.costs[rows], -np.inf)
 
     def _refitted(
@@ -192,9 +191,9 @@ class Decision:
         evaluate: Callable[[float], PolicyValue],
     ) -> Policy:
         share = self.sample.weight[rows] / self.sample.weight[rows].sum()
-        shares = tuple(np.bincount(arms, share, len(self.labels)).tolist())
+        shares = tuple(np.bincount(arms, share, len(self.scores.labels)).tolist())
         spend = float(share @ self.costs[rows][np.arange(len(arms)), arms])
         outcome = self.sample.outcome_name or "y"
         return Policy(
-            schema, rule, self.labels, shares, spend, self.payoff.value, outcome, evaluate
+            schema, rule, self.scores.labels, shares, spend, self.payoff.value, outcome, evaluate
         )
