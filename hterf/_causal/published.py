@@ -52,7 +52,9 @@ def local_centering(grower: Grower, y: np.ndarray, plan: Plan) -> tuple[np.ndarr
 
     def residual(outcome: np.ndarray) -> np.ndarray:
         grown = grower.grow(mean_target(outcome, sample.weight), plan)
-        return outcome - grower.out_of_bag(grown)[:, 0]
+        # A row that every tree drew has no estimate but the mean.
+        mean = float(np.average(outcome, weights=sample.weight))
+        return outcome - np.nan_to_num(grower.out_of_bag(grown)[:, 0], nan=mean)
 
     if sample.propensity is not None:
         return residual(y), sample.treated - sample.propensity[:, 1]

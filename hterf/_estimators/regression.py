@@ -39,6 +39,7 @@ class RegressionForest(RegressorMixin, ForestEstimator):
     """
 
     __metadata_request__fit: ClassVar = {"groups": True, "sample_weight": True}
+    __metadata_request__score: ClassVar = {"sample_weight": True}
 
     _grown: Grown
     _center: float

@@ -4,20 +4,20 @@ import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 from joblib import Parallel, delayed
 from joblib.parallel import ThreadingBackend, get_active_backend
-from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
+from hterf._forest.blas import one_blas_thread
 from hterf._forest.sampling import Stream, Subsampling, Units, draw_roles, random_keys
 from hterf._forest.sorting import SortedColumns, sort_columns
 from hterf._input.sample import Sample
 from hterf._kernels.nodes import depths
 from hterf._scoring.forest import Cells, Forest
-from hterf._scoring.threads import map_threads, worth_sharing
+from hterf._scoring.threads import configured_jobs, map_threads, worth_sharing
 from hterf._splitter import Criterion
 from hterf._tree import TreeGrower
 
@@ -167,10 +167,7 @@ class Grower:
 def open_grower(
     sample: Sample, seed: int, n_jobs: int | None, verbose: bool | None = False
 ) -> Iterator[Grower]:
-    """A grower with its progress bar, and with BLAS on one thread.
-
-    BLAS's idle threads would spin against the trees', and its rounding depends on their number.
-    """
+    """A grower with its progress bar, and with BLAS on one thread."""
     quiet: bool | None  # None: tqdm shows the bar only on a terminal
     if verbose is None and "ipykernel" in sys.modules:
         quiet = False  # a notebook is interactive, though it has no terminal
@@ -178,13 +175,8 @@ def open_grower(
         quiet = None if verbose is None else not verbose
     delay = SECONDS_BEFORE_PROGRESS if verbose is None else 0
     bar = Progress(total=0, unit="tree", desc="hterf", delay=delay, disable=quiet, leave=False)
-    with bar, _blas().limit(limits=1):
-        yield Grower(sample, seed, n_jobs, bar)
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+    with bar, one_blas_thread():
+        yield Grower(sample, seed, configured_jobs(n_jobs), bar)
 
 
 def _batches(trees: range, most: int, n_workers: int) -> Iterable[range]:

@@ -13,7 +13,7 @@ from hterf._kernels.neighbours import Members, mean_shares
 from hterf._kernels.nodes import nearest_usable
 from hterf._kernels.search import Role
 from hterf._scoring.forest import Cells
-from hterf._scoring.threads import LEAST_WORK, Result, map_threads, thread_count
+from hterf._scoring.threads import LEAST_WORK, map_threads, thread_count
 
 PAIRS_PER_TASK = 1 << 19  # of a row and a tree
 
@@ -65,7 +65,7 @@ def forest_weights(
     return sparse.vstack(_map_runs(average, len(cells.X), pairs_each, n_jobs))
 
 
-def _map_runs(
+def _map_runs[Result](
     function: Callable[[range], Result], count: int, pairs_each: int, n_jobs: int | None
 ) -> list[Result]:
     """The results, in order, for runs that cover range(count)."""

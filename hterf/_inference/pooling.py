@@ -11,7 +11,7 @@ import numpy as np
 from hterf._causal.scores import Scores
 from hterf._inference.averages import average_effect
 from hterf._inference.estimates import Estimate, estimating, t_estimate
-from hterf._input.column import Column, label_order
+from hterf._input.column import Column
 from hterf._input.schema import MAX_LEVELS, Schema
 from hterf._scoring.forest import Forest
 from hterf._scoring.model import Bags, Ensemble, Spread, SumModel, Term
@@ -38,7 +38,7 @@ def _pooled_column(versions: Sequence[Column]) -> Column:
             f"Column {first.name!r} has {len(levels):,} levels; the limit is {MAX_LEVELS:,}. "
             "Merge its rare levels or drop it."
         )
-    return replace(first, levels=tuple(sorted(levels, key=label_order)))
+    return first.with_labels(levels.union(*(column.spellings for column in known)))
 
 
 def pooled_model(models: Sequence[SumModel], shares: np.ndarray) -> SumModel:

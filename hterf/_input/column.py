@@ -4,9 +4,9 @@ import datetime
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -50,6 +50,11 @@ def as_label(value: Any) -> Label:
     return int(value) if value == int(value) else float(value)
 
 
+def normal(label: Label) -> Label:
+    """One form for composed and decomposed accents, and for full-width and plain letters."""
+    return unicodedata.normalize("NFKC", label) if isinstance(label, str) else label
+
+
 def label_order(label: Label) -> tuple[bool, Label]:
     """The sort key of levels: numbers, then text."""
     return isinstance(label, str), label
@@ -63,7 +68,7 @@ def _loose(label: Label) -> Hashable:
     """What is left of a label once the ways in which programs respell it are taken away."""
     if isinstance(label, float) and abs(label) < LARGEST_EXACT_INTEGER:
         return str(np.float32(label))
-    text = unicodedata.normalize("NFKC", str(label))
+    text = str(normal(label))
     if re.match(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:|$)", text):
         with suppress(ValueError):
             return datetime.datetime.fromisoformat(text)
@@ -88,8 +93,8 @@ class Column:
         Other text that stood for a level in training. ONNX compares text exactly, so needs it.
     omitted
         The types, "number" and "text", of training labels that were too rare to stay levels.
-    boolean
-        Whether a number was True or False in training, and so is to be printed that way.
+    boolean, declared
+        Whether training had it as True and False; with a category dtype.
     """
 
     name: str
@@ -99,11 +104,23 @@ class Column:
     spellings: tuple[str, ...] = field(default=(), compare=False)
     omitted: tuple[str, ...] = ()
     boolean: bool = field(default=False, compare=False)
+    declared: bool = field(default=False, compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Column, tuple(
             getattr(self, each.name) for each in fields(self)
         )  # without the caches
+
+    def with_labels(self, labels: Iterable[Any]) -> Column:
+        """This category, with one level for all the labels that Unicode holds equivalent."""
+        typed = list(labels)
+        # Sorted, so that the normal form itself stands for the others, if it is among them.
+        spelled = sorted(set(map(as_label, typed)), key=lambda x: (x == normal(x), label_order(x)))
+        levels = set(dict(zip(map(normal, spelled), spelled, strict=True)).values())
+        spellings = {str(label) for label in typed if isinstance(label, str)} - levels
+        return replace(
+            self, levels=tuple(sorted(levels, key=label_order)), spellings=tuple(sorted(spellings))
+        )
 
     def encode(self, values: Values) -> np.ndarray:
         """(n,) numbers of any real dtype, which may be a view of the user's memory."""
@@ -213,15 +230,21 @@ class Column:
 
     @cached_property
     def _positions(self) -> dict[Label, float]:
-        return {level: float(position) for position, level in enumerate(self.levels)}
+        positions = {level: float(position) for position, level in enumerate(self.levels)}
+        if not self.spellings:
+            return positions
+        by_form = {normal(level): position for level, position in positions.items()}
+        spelled = map(as_label, self.spellings)
+        return {
+            text: by_form[normal(text)] for text in spelled if normal(text) in by_form
+        } | positions
 
     @cached_property
     def _loose_positions(self) -> dict[Hashable, float]:
         """NaN where several levels differ only in their spelling."""
         positions: dict[Hashable, float] = {}
-        for level, position in self._positions.items():
-            key = _loose(level)
-            positions[key] = math.nan if key in positions else position
+        for position, key in enumerate(map(_loose, self.levels)):
+            positions[key] = math.nan if key in positions else float(position)
         return positions
 
     def _refuse(self, found: str) -> NoReturn:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hterf._input.column import Column, as_label, label_order
+from hterf._input.column import Column, as_label
 from hterf._input.schema import MAX_LEVELS
 from hterf._input.values import (
     LARGEST_EXACT_INTEGER,
@@ -89,8 +89,7 @@ def infer_column(name: str, values: Values) -> Column:
             f"Column {name!r} has {len(distinct):,} levels, such as {show(labels[0])}; the limit "
             f"is {MAX_LEVELS:,}. Merge its rare levels or drop it."
         )
-    spellings = tuple(sorted({str(label) for label in labels if isinstance(label, str)} - distinct))
-    return Column(name, "category", tuple(sorted(distinct, key=label_order)), spellings=spellings)
+    return Column(name, "category", declared=values.declared).with_labels(labels)
 
 
 def _infer_from_objects(name: str, objects: list[Any]) -> Column:

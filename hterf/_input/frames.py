@@ -102,6 +102,9 @@ def from_arrow(array: Any) -> Values:
     declared = types.is_dictionary(dtype)
     if len(array) <= _FEW_ROWS or not (declared or "string" in str(dtype)):
         return from_objects(array.to_pylist())._replace(declared=declared)
+    if declared and getattr(array, "num_chunks", 1) > 1:
+        # To unify the chunks' dictionaries may overflow their index type, and fails on nulls.
+        array = array.cast(dtype.value_type)
     encoded = array.dictionary_encode()
     if isinstance(encoded, pa.ChunkedArray):
         encoded = encoded.combine_chunks()

@@ -99,9 +99,13 @@ def _pandas_table(frame: Any) -> InputTable:
 
 
 def _arrow_table(table: Any) -> InputTable:
-    # pyarrow stores the index of a filtered pandas frame as a column, which is no feature.
-    names = table.schema.names
-    kept = [j for j, name in enumerate(names) if not name.startswith("__index_level_")]
+    # pyarrow stores the index of a pandas frame as a column, which is no feature.
+    names, index = table.schema.names, (table.schema.pandas_metadata or {}).get("index_columns", [])
+    kept = [
+        j
+        for j, name in enumerate(names)
+        if not (name in index or name.startswith("__index_level_"))
+    ]
     return InputTable(
         len(table), len(kept), [names[j] for j in kept], lambda j: from_arrow(table.column(kept[j]))
     )

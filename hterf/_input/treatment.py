@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hterf._input.column import Label, as_label, label_order
+from hterf._input.column import Label, as_label, label_order, normal
 from hterf._input.values import Values, kind_of, show, show_all
 from hterf._input.vectors import Rows, titled
 
@@ -93,11 +93,11 @@ def _distinct_labels(rows: Rows, values: Values, name: str) -> list[Label]:
         )
     typed = set(values.present_labels())
     labels = sorted(map(as_label, typed), key=label_order)
-    spellings = {label.casefold() if isinstance(label, str) else label for label in labels}
+    spellings = {text.casefold() if isinstance(text, str) else text for text in map(normal, labels)}
     if len(spellings) < len(labels):
         raise ValueError(
-            f"{name} has labels that differ only in case or spaces: {tally(values)}. "
-            "Spell each arm in one way."
+            f"{name} has labels that differ only in case or spaces, or in Unicode form: "
+            f"{tally(values)}. Spell each arm in one way."
         )
     return labels
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hterf._input.column import Column, as_label
+from hterf._input.column import Column, as_label, normal
 from hterf._input.table import is_from, read_vector
 from hterf._input.values import Values, exceeds_float, kind_of, show
 
@@ -102,7 +102,8 @@ class Rows(NamedTuple):
             merged: dict[Any, int] = {}
             lookup = np.zeros(len(values.labels), dtype=np.intp)
             for position in values.used():
-                lookup[position] = merged.setdefault(as_label(values.labels[position]), len(merged))
+                label = normal(as_label(values.labels[position]))
+                lookup[position] = merged.setdefault(label, len(merged))
             _check_one_type(merged, name)
             ids = lookup[ids]
         elif ids.dtype.kind == "f" and values.kind == "number":

@@ -2,25 +2,54 @@
 
 import math
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import cache
 from numbers import Integral
-from typing import TypeVar
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+# A container's CPU time and the period that it is for: in cgroup v2, and in v1.
+QUOTA_FILES = (
+    ("/sys/fs/cgroup/cpu.max",),
+    ("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "/sys/fs/cgroup/cpu/cpu.cfs_period_us"),
+)
 
 # Tree walks in one piece of a batch: long enough to pay for a thread, short enough for Ctrl-C.
 LEAST_WORK, MOST_WORK = 1 << 15, 1 << 22
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """None and -1 mean all cores, -2 all but one, and so on."""
+    """-1 means all the cores that the process may use, -2 all but one, and so on."""
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None or an integer other than 0, not {n_jobs!r}.")
-    if n_jobs is not None and n_jobs > 0:
-        return n_jobs
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, (cores or 1) + 1 + (n_jobs or -1))
+    n_jobs = configured_jobs(n_jobs) or -1
+    return n_jobs if n_jobs > 0 else max(1, _core_count() + 1 + n_jobs)
+
+
+def configured_jobs(n_jobs: int | None) -> int | None:
+    """Without `n_jobs`, that of joblib's `parallel_config`, which holds in this thread alone."""
+    joblib = sys.modules.get("joblib.parallel")  # slow to import, and needed to set one
+    return joblib.get_active_backend()[1] if n_jobs is None and joblib else n_jobs
+
+
+def _core_count() -> int:
+    """As joblib counts them."""
+    cores = os.process_cpu_count() or 1
+    return min(cores, _quota() or cores, int(os.environ.get("LOKY_MAX_CPU_COUNT", cores)))
+
+
+@cache
+def _quota() -> int | None:
+    for paths in QUOTA_FILES:
+        with suppress(OSError, ValueError):  # there is no such file, or it says "max"
+            time, period = (int(word) for path in paths for word in _read(path).split())
+            return math.ceil(time / period) if time > 0 else None
+    return None
+
+
+def _read(path: str) -> str:
+    with open(path, encoding="ascii") as file:
+        return file.read()
 
 
 def worth_sharing(work: float) -> bool:

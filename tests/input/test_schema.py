@@ -6,6 +6,7 @@ import decimal
 import json
 import pickle
 
+import narwhals
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -333,3 +334,34 @@ def test_a_schema_is_pickled_without_its_caches():
     schema.encode_one(frame.iloc[0])
     assert pickle.dumps(schema) == fresh
     assert pickle.loads(fresh) == schema
+
+
+def test_unicode_spellings_are_one_level():
+    wide = "\N{FULLWIDTH LATIN CAPITAL LETTER A}"
+    cities = ["Orl\xe9ans", "Orle\u0301ans", "orl\xe9ans", "A", wide, "m\N{SUPERSCRIPT TWO}"]
+    sample = regression_sample(pd.DataFrame({"city": cities * 5}), np.zeros(30))
+    assert sample.schema.columns[0].levels == ("A", cities[0], cities[5], cities[2])
+    assert sample.X[:6, 0].tolist() == [1, 1, 3, 0, 0, 2]
+    assert sample.schema.encode_one({"city": cities[1]}) == 1
+
+
+def test_spellings_that_an_older_model_kept_apart_stay_apart():
+    column = Column("city", "category", ("Orle\u0301ans", "Orl\xe9ans"))
+    assert list(map(column.converter, column.levels)) == [0, 1]
+
+
+@pytest.mark.parametrize("nulls", ["mask", "encode"])
+def test_arrow_chunks_may_each_have_a_dictionary(nulls):
+    chunks = [[None, *(f"{side}{row % 100}" for row in range(200))] for side in "ab"]
+    encoded = [pa.array(chunk).dictionary_encode(nulls) for chunk in chunks]
+    narrow = [array.cast(pa.dictionary(pa.int8(), pa.string())) for array in encoded]
+    X = pa.concat_tables(pa.table({"v": array}) for array in narrow)
+    plain = pd.DataFrame({"v": pd.Categorical(chunks[0] + chunks[1])})
+    assert_array_equal(*(regression_sample(table, np.zeros(402)).X for table in (X, plain)))
+
+
+@pytest.mark.parametrize("wrap", [pa.Table.from_pandas, narwhals.from_native])
+@pytest.mark.parametrize("index", [["id"], ["id", "b"]])
+def test_a_named_index_is_no_feature(wrap, index):
+    frame = pd.DataFrame({"id": [7, 3, 5], "a": [0.0, 1, 2], "b": 1}).set_index(index)
+    assert regression_sample(wrap(frame), np.zeros(3)).schema.names == list(frame.columns)
