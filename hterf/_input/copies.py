@@ -83,4 +83,4 @@ def _are_tiers(y: np.ndarray, starts_tier: np.ndarray) -> bool:
     gaps, tier = np.diff(y), np.append(0, starts_tier.cumsum())
     is_constant = np.bincount(tier[1:], gaps * ~starts_tier) == 0
     wide = gaps[starts_tier].min() > gaps[gaps > 0].min() + _WIDE_GAP * gaps.mean()
-    return wide and np.count_nonzero(is_constant[tier]) < _ROWS_IN_ORDER
+    return bool(wide and np.count_nonzero(is_constant[tier]) < _ROWS_IN_ORDER)
