@@ -5,7 +5,7 @@ their product is bias. Least squares on the right regressors leaves none.
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Adjustment:
     blocks: tuple[Block, ...] = ()
     inflation: float = 1.0  # n / (n - the blocks' terms)
     bias: float = 0.0  # what may be left, in residual per unit of the factor
+    too_fine: tuple[int, ...] = ()  # the columns of a grid that leaves much of that
 
     def __add__(self, other: Adjustment) -> Adjustment:
         inflation = self.inflation * other.inflation
@@ -60,7 +61,7 @@ class Adjustment:
         if stratifies(sample):
             assert sample.cluster is not None
             blocks.append(FixedEffects(sample.cluster, sample.weight))
-        bias = 0.0
+        worst = _Choice()
         for _ in range(MOST_BLOCKS):
             adjustment = cls(tuple(blocks))
             left = _Residuals(sample, adjustment.residual(factors), adjustment.residual(outcome))
@@ -68,13 +69,14 @@ class Adjustment:
             found = [
                 left.choose(each, room) for each in screen.candidates(left.factors, left.noise)
             ]
-            _, block, doubt = max(found, key=lambda each: each[0], default=(0, None, 0))
-            bias = max(bias, doubt)
-            if block is None:
+            best = max(found, key=lambda each: (each.z, each.bias), default=_Choice())
+            worst = max(worst, best, key=lambda each: each.bias)
+            if best.block is None:
                 break
-            blocks.append(block)
+            blocks.append(best.block)
+        too_fine = worst.columns if worst.bias > left.error.max() / 2 else ()
         n_terms = sum(block.rank for block in blocks if not _within_clusters(block, sample))
-        return cls(tuple(blocks), left.n_units / (left.n_units - n_terms), bias)
+        return cls(tuple(blocks), left.n_units / (left.n_units - n_terms), worst.bias, too_fine)
 
 
 def stratifies(sample: Sample) -> bool:
@@ -111,6 +113,13 @@ def _is_constant(values: np.ndarray, group: np.ndarray) -> bool:
     return np.array_equal(some[group], values)
 
 
+class _Choice(NamedTuple):
+    z: float = 0.0
+    block: Block | None = None
+    bias: float = 0.0  # that it leaves
+    columns: tuple[int, ...] = ()
+
+
 class _Residuals:
     """The factors, and what their best constant effects leave of the outcome."""
 
@@ -128,21 +137,21 @@ class _Residuals:
         if sample.cluster is not None and _treated_by_cluster(sample):
             self.n_units = int(sample.cluster.max()) + 1
 
-    def choose(self, candidate: Candidate, room: float) -> tuple[float, Block | None, float]:
-        """The z of a candidate's best block, the block if there is room, and the bias left."""
+    def choose(self, candidate: Candidate, room: float) -> _Choice:
+        """A candidate's best block, if it stands out and there is room for its terms."""
         blocks = [block for block in candidate.blocks if block.rank <= room]
         if not blocks:
             last = candidate.blocks[0]
             fit = last.separately_fitted if isinstance(last, Lines) else last.fitted
             shift, error = self._shift(fit(self.noise))
             sure = np.abs(shift) > candidate.least_z * error
-            return 0.0, None, float(np.abs(shift[sure]).max(initial=0))
+            return _Choice(bias=float(np.abs(shift[sure]).max(initial=0)))
         fits = [block.fitted(self.noise) for block in blocks]
         shifts, errors = np.transpose([self._shift(fit) for fit in fits], (1, 0, 2))
         z = np.abs(shifts) / errors * (np.abs(shifts) > LEAST_BIAS * self.error)
         level, term = np.unravel_index(z.argmax(), z.shape)
         if z.max() <= candidate.least_z:
-            return 0.0, None, 0.0
+            return _Choice()
         # The factor loses its part in the block too, which magnifies what is left of the bias.
         factor = self.factors[:, term]
         lost = [self.weighted[term] @ block.fitted(factor) for block in blocks]
@@ -153,9 +162,9 @@ class _Residuals:
                 level = finer
         # A grid's bias is in proportion to its cells' width, so the last halving of that width
         # removed about as much as the finest cells leave.
-        wider = max(len(blocks) - 1 - candidate.n_columns, 0)
+        wider = max(len(blocks) - 1 - len(candidate.columns), 0)
         left = abs(moved[-1] - moved[level] + moved[-1] - moved[wider])
-        return float(z.max()), blocks[level], float(left)
+        return _Choice(float(z.max()), blocks[level], float(left), candidate.columns)
 
     def _shift(self, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How far each term's effect moves if this is taken off the outcome, and the error."""

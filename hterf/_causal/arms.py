@@ -42,8 +42,7 @@ class Arms(Treatment):
         if sample.propensity is None:
             for block in adjustment.fixed_effects:
                 chances = sharpened(sample, chances, block)
-        factors = self.factors + (self.propensity - chances) @ _terms(chances.shape[1])
-        return Treatment.adjusted(replace(self, propensity=chances, factors=factors), adjustment)
+        return Treatment.adjusted(replace(self, propensity=chances), adjustment)
 
     @property
     def effect_factors(self) -> np.ndarray:

@@ -4,11 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hterf._causal.adjustment import stratifies
 from hterf._causal.centering import Centering, center
 from hterf._causal.link import fit_bounded_effect
 from hterf._causal.study import Study
 from hterf._forest.grow import Plan
 from hterf._learner.effect import Effect
+from hterf._learner.mean import fit_regression
 from hterf._learner.spread import fit_spread
 from hterf._scoring.model import Outcomes, SumModel, Term
 
@@ -60,7 +62,11 @@ def _backfit(centering: Centering, plan: Plan) -> Fitted:
         spread = fit_spread(learner.grower, centering.problem(term, values), effect, unit)
         terms.append(widened(Term((effect.fit * unit).model(), spread), study.bias))
     if levels := treatment.levels():
-        baseline, y = Term((centering.baseline.fit * unit + mean).model()), treatment.sample.y
-        outcomes = Outcomes(baseline, levels[0], float(y.min()), float(y.max()), levels[1])
+        baseline, y = centering.baseline.fit * unit + mean, treatment.sample.y
+        if stratifies(treatment.sample):  # the centering held each stratum out whole
+            baseline = fit_regression(learner, y - np.vecdot(treatment.terms, study.effects))
+        outcomes = Outcomes(
+            Term(baseline.model()), levels[0], float(y.min()), float(y.max()), levels[1]
+        )
     model = SumModel(tuple(terms), treatment.loadings, outcomes)
     return Fitted(model, study, effects, study.effects @ treatment.loadings)

@@ -7,13 +7,14 @@ import numpy as np
 
 from hterf._causal.adjustment import Adjustment, stratifies
 from hterf._causal.study import Study, Treatment
-from hterf._forest.grow import Grower
 from hterf._forest.targets import Scale
 from hterf._learner.effect import Pilot, fit_pilot
 from hterf._learner.external import cross_fit
 from hterf._learner.learner import Learner
-from hterf._learner.mean import Mean, fit_mean
+from hterf._learner.mean import Mean, fit_mean, fit_on_columns
 from hterf._learner.problem import Problem
+
+SMALL_CELL = 15  # rows: too few for an effect of their own
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,12 @@ class Centering:
 
     @property
     def pilot_effects(self) -> np.ndarray:
-        return np.column_stack([pilot.effect.held_out for pilot in self.pilots])
+        """(n, J), with the constants that together suit the adjusted residuals."""
+        effects = np.column_stack([pilot.effect.held_out for pilot in self.pilots])
+        factors = self.treatment.factors
+        return effects + _constants(
+            self.treatment, factors, self.outcome - np.vecdot(factors, effects)
+        )
 
     def study(self, effects: np.ndarray) -> Study:
         center, unit = self.scale
@@ -44,13 +50,6 @@ class Centering:
         baseline = center + unit * self.baseline.fit.held_out
         bias = unit * self.treatment.adjustment.bias
         return Study(self.treatment, baseline, unit * effects, unit * residual, bias)
-
-
-def learner_for(grower: Grower) -> Learner:
-    """Clusters that are a column of X are strata, and the learner must see rows of each."""
-    if stratifies(grower.sample):
-        grower = grower.for_sample(replace(grower.sample, cluster=None))
-    return Learner(grower)
 
 
 def center(
@@ -72,8 +71,7 @@ def center(
         return Centering(learner, treatment, scale, baseline, outcome, pilots)
 
     # The factors are instruments for the terms, so without noise these constants are exact.
-    weighted = treatment.factors.T * sample.weight
-    constants = np.linalg.lstsq(weighted @ treatment.terms, weighted @ y, rcond=1e-10)[0]
+    constants = _constants(treatment, treatment.terms, y)
     effects = np.tile(constants, (len(y), 1))
     first, pilots = centered(effects, []), []
     if rough:
@@ -89,10 +87,41 @@ def center(
     return _adjusted(centering, effects)
 
 
+def _constants(treatment: Treatment, regressors: np.ndarray, outcome: np.ndarray) -> np.ndarray:
+    """The coefficients that leave a residual orthogonal to the factors."""
+    weighted = treatment.factors.T * treatment.sample.weight
+    return np.linalg.lstsq(weighted @ regressors, weighted @ outcome, rcond=1e-10)[0]
+
+
 def _adjusted(centering: Centering, effects: np.ndarray) -> Centering:
-    before, seed = centering.treatment, centering.learner.grower.next_seed()
-    noise = centering.outcome - np.vecdot(before.factors, effects)
+    before, learner = centering.treatment, centering.learner
+    noise, seed = centering.outcome - np.vecdot(before.factors, effects), learner.grower.next_seed()
     adjustment = Adjustment.find(before.sample, before.factors, noise, seed)
+    if adjustment.too_fine:  # trees can put their cuts where a grid cannot
+        noise = noise - fit_on_columns(learner, noise, adjustment.too_fine).held_out
+        again = Adjustment.find(before.sample, before.factors, noise, seed)
+        # No grid shows the thin errors beside those cuts, so the truth lies between the two.
+        adjustment = replace(again, bias=(adjustment.bias + again.bias) / 2)
     treatment = before.adjusted(adjustment)
     outcome = treatment.adjustment.residual(noise) + np.vecdot(treatment.factors, effects)
-    return replace(centering, treatment=treatment, outcome=outcome)
+    learner = effect_learner(learner, treatment.adjustment)
+    return replace(centering, learner=learner, treatment=treatment, outcome=outcome)
+
+
+def effect_learner(learner: Learner, adjustment: Adjustment) -> Learner:
+    """The learner whose held-out rows are independent once the residuals are projected.
+
+    Clusters that are strata are learned within. The rows of a small cell share its mean, and so
+    are held out together.
+    """
+    sample = learner.sample
+    finest = max(adjustment.fixed_effects, key=lambda block: block.rank, default=None)
+    if finest is None:
+        return learner
+    if SMALL_CELL * finest.rank > len(sample.y):
+        cluster = finest.cell if sample.cluster is None else sample.cluster
+    else:
+        cluster = None if stratifies(sample) else sample.cluster
+    if cluster is sample.cluster:
+        return learner
+    return Learner(learner.grower.for_sample(replace(sample, cluster=cluster)))

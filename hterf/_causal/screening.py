@@ -26,11 +26,11 @@ SECONDS = {"hour": 3_600, "day": 86_400}
 
 
 class Candidate(NamedTuple):
-    """Blocks from coarse to fine. The last is exact, or else a grid of this many columns."""
+    """Blocks from coarse to fine. There are several for a grid, which names its columns."""
 
     blocks: list[FixedEffects] | list[Lines]
     least_z: float
-    n_columns: int = 0
+    columns: tuple[int, ...] = ()
 
 
 class Screen:
@@ -105,7 +105,7 @@ class Screen:
         for shift in reversed(range(n_bits)):
             used = finest.reshape(-1, 1 << shift).any(axis=1)
             blocks.append(FixedEffects((used.cumsum() - 1)[cell >> shift], self.sample.weight))
-        return Candidate(blocks, least_z, len(columns))
+        return Candidate(blocks, least_z, tuple(columns))
 
     def _lines(self, sums: np.ndarray, residual: np.ndarray) -> Iterator[Candidate]:
         """Many weak columns hide from every grid, but not from one regression on them all."""

@@ -10,7 +10,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from hterf._causal.arms import Arms
-from hterf._causal.centering import Centering, center, learner_for
+from hterf._causal.centering import Centering, center
 from hterf._causal.study import Study, Treatment
 from hterf._estimators.decisions import Decisions
 from hterf._forest.grow import Grower, open_grower
@@ -174,7 +174,7 @@ class CausalEstimator(Decisions, Estimator):
         known = {"schema": self._sample.schema, "treatments": self.treatments_}
         sample = self._read_sample(X, y, treatment, **known, **arguments)
         with open_grower(sample, SCORING_SEED, self.n_jobs) as grower:
-            learner = learner_for(grower)
+            learner = Learner(grower)
             common = center(learner, self._fit_treatment(learner, sample, None), rough=True)
         effects = self._predict_encoded(sample.X).reshape(len(sample.y), -1)
         factors = common.treatment.effect_factors
@@ -193,7 +193,7 @@ class CausalEstimator(Decisions, Estimator):
         return Arms.fit(learner, sample, model)
 
     def _center(self, grower: Grower) -> Centering:
-        learner, given = learner_for(grower), vars(self)
+        learner, given = Learner(grower), vars(self)
         treatment = self._fit_treatment(learner, grower.sample, given.get("propensity_model"))
         return center(learner, treatment, given.get("outcome_model"))
 

@@ -1,5 +1,7 @@
 """A conditional mean: a trend, and boosted forests on what it leaves."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -36,3 +38,11 @@ def fit_regression(learner: Learner, values: np.ndarray, rough: bool = False) ->
     scale = Scale.of(values, learner.sample.weight)
     problem = learner.problem(scale.standardise(values))
     return fit_mean(learner, problem, rough).fit * scale.unit + scale.center
+
+
+def fit_on_columns(learner: Learner, values: np.ndarray, columns: Sequence[int]) -> Fit:
+    """Boosted forests alone, which may split on these columns only."""
+    shape, problem = learner.sample.X.shape, learner.problem(values)
+    chance = np.isin(np.arange(shape[1]), columns).astype(float)
+    plan = replace(baseline_plan(shape), column_chance=chance)
+    return boost(learner.grower, problem, problem.constant(0), plan, FORESTS)
