@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hterf._causal.centering import learner_for
 from hterf._causal.scores import Scores
 from hterf._causal.study import Study
 from hterf._estimators.base import CausalEstimator, draw_seed
@@ -35,6 +34,7 @@ from hterf._input import arguments
 from hterf._input.sample import Sample
 from hterf._input.table import read_table
 from hterf._input.values import show_all
+from hterf._learner.learner import Learner
 
 MOST_GROUPS = 100
 
@@ -228,7 +228,7 @@ def evaluate(
     fits = [model._predict_encoded(sample.X) for model in cross_fits(estimator, sample, fold)]
     predictions = np.reshape(fits, (N_FOLDS, len(fold), -1))
     with open_grower(sample, seed, estimator.n_jobs) as grower:
-        noise = noise_scale(learner_for(grower), study.residual)
+        noise = noise_scale(Learner(grower), study.residual)
 
     def evaluation(arm: int, scores: Scores) -> Evaluation:
         copies = predictions[..., arm - 1]

@@ -139,7 +139,7 @@ class CausalSurvivalForest(EffectForest):
             time: mean_outcomes(scores, "arm", level)
             for time, scores in cast(CensoredArms, study.treatment).survival_scores(study)
         }
-        by_arm = {arm: {time: curves[time][arm] for time in curves} for arm in self.treatments_}
+        by_arm = {arm: {time: curves[time]._entries[arm] for time in curves} for arm in self.treatments_}
         return ByArm("arm", {arm: Estimates("time", curve) for arm, curve in by_arm.items()})
 
     def _read_sample(
@@ -159,10 +159,3 @@ class CausalSurvivalForest(EffectForest):
         assert model.outcomes is not None and sample.horizon is not None
         most = sample.horizon if self.estimand == "rmst" else 1.0
         return replace(model, bound=most, outcomes=replace(model.outcomes, low=0.0, high=most))
-
-    def _outcome_text(self) -> str:
-        unit = self._sample.time_unit
-        horizon = f"{self._sample.horizon:g} {unit or ''}".strip()
-        if self.estimand == "rmst":
-            return f"mean {self._sample.outcome_name or 'time'} up to {horizon}"
-        return f"chance of outlasting {horizon}"
