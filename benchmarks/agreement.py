@@ -18,7 +18,9 @@ from report import print_header, print_row
 from scipy.special import expit
 
 import hterf
-from hterf._inference.averages import TARGETS, average_effect, linear_projection
+from hterf._inference.averages import TARGETS, average_effect
+from hterf._inference.covariates import Design
+from hterf._inference.projection import linear_projection
 
 
 def beside_grf(name, weighted, clustered, n=4000):
@@ -33,7 +35,7 @@ def beside_grf(name, weighted, clustered, n=4000):
     options = ", sample.weights = weight" * weighted + ", clusters = id" * clustered
     r.run(f"f <- causal_forest(X, y, w, num.trees = 200, num.threads = 1, seed = 1{options})")
     nuisances = map(r.get, ("f$W.hat", "f$Y.hat", "f$predictions"))
-    evidence = two_arm_scores(y, treated, weight, cluster if clustered else None, *nuisances)
+    known = two_arm_scores(y, treated, weight, cluster if clustered else None, *nuisances)
 
     def compare(quantity, ours, code):
         estimate, error = r.get(code)
@@ -42,17 +44,18 @@ def beside_grf(name, weighted, clustered, n=4000):
 
     for target in TARGETS:
         code = f'average_treatment_effect(f, "{target}")'
-        compare(f"average, {target}", average_effect(evidence, target), code)
+        compare(f"average, {target}", average_effect(known, target), code)
 
     # From here on the doubly robust scores are the same too.
-    r.put("scores", evidence.values)
-    r.put("gamma", evidence.residual_weight)
+    r.put("scores", known.values)
+    r.put("gamma", known.residual_weight)
     code = "average_treatment_effect(f, debiasing.weights = gamma)"
-    compare("average, same scores", average_effect(evidence), code)
-    slope = linear_projection(evidence, np.column_stack([np.ones(n), X[:, :2]]))[1]
+    compare("average, same scores", average_effect(known), code)
+    design = Design(["x0", "x1"], ["x0", "x1"], X[:, :2], [""], np.zeros(n, np.intp))
+    slope = linear_projection(known, design)["x0"]
     code = "best_linear_projection(f, X[, 1:2], debiasing.weights = gamma)[2, 1:2]"
     compare("projection slope", slope, code)
-    result = hterf.Evaluation(evidence, X[:, 0], np.zeros(n, np.intp), 0.95)
+    result = hterf.Evaluation(known, X[:, 0], np.zeros(n, np.intp), 0.95)
     for target, ours in (("AUTOC", result.autoc), ("QINI", result.qini)):
         r.run(
             "set.seed(1); rate <- rank_average_treatment_effect.fit("

@@ -29,10 +29,13 @@ if TYPE_CHECKING:
     from hterf._estimators.metalearners import TLearner as TLearner
     from hterf._estimators.regression import RegressionForest as RegressionForest
     from hterf._estimators.survival_forest import CausalSurvivalForest as CausalSurvivalForest
+    from hterf._inference.balance import Balance as Balance
     from hterf._inference.estimates import Estimate as Estimate
     from hterf._inference.policy_value import GainCurve as GainCurve
     from hterf._inference.policy_value import PolicyValue as PolicyValue
     from hterf._inference.segments import Segments as Segments
+    from hterf._inference.sensitivity import Bounds as Bounds
+    from hterf._inference.sensitivity import Sensitivity as Sensitivity
     from hterf._inference.tables import Estimates as Estimates
     from hterf._onnx import to_onnx as to_onnx
     from hterf._scoring.container import ModelFileError as ModelFileError
@@ -43,6 +46,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
+    "Balance": "_inference.balance",
+    "Bounds": "_inference.sensitivity",
     "CausalForest": "_estimators.causal_forest",
     "CausalSurvivalForest": "_estimators.survival_forest",
     "DoseForest": "_estimators.dose_forest",
@@ -60,6 +65,7 @@ _HOMES = {
     "SLearner": "_estimators.metalearners",
     "Scorer": "_scoring.scorer",
     "Segments": "_inference.segments",
+    "Sensitivity": "_inference.sensitivity",
     "TLearner": "_estimators.metalearners",
     "evaluate": "_estimators.evaluate",
     "evaluate_scores": "_estimators.evaluate",

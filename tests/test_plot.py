@@ -1,11 +1,15 @@
 """Each plot draws the numbers that the estimator or the evaluation reports."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
+from kinds import HOSTILE, KINDS, fitted
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from matplotlib.ticker import PercentFormatter
 from numpy.testing import assert_allclose
 
 import hterf
@@ -119,3 +123,55 @@ def test_what_cannot_be_drawn_is_named(data, forest, ax):
         plot.effects(forest, data["X"].head(0), ax=ax)
     with pytest.raises(ValueError, match="n_bins"):
         plot.effect_by(forest, "day", n_bins=2.5, ax=ax)
+
+
+def test_a_constant_effect_has_readable_ticks(data, ax):
+    y = 0.007 * (data["treatment"] == NAME)
+    flat = hterf.CausalForest(control="none", n_jobs=1).fit(**data | {"y": y})
+    plot.effects(flat, ax=ax).figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
+    assert not any(left.overlaps(right) for left, right in pairwise(boxes))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("column", [HOSTILE, "flag"])
+def test_legends_cover_no_interval_and_axes_name_the_outcome(kind, column, ax):
+    assert "sales" in drawn_text(plot.effect_by(fitted(kind), column, ax=ax))
+    top = ax.transData.transform(ax.dataLim.get_points())[:, 1].max()
+    assert top < ax.get_legend().get_window_extent().y0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("draw", [plot.effects, plot.importance, plot.overlap, plot.balance])
+def test_every_kind_can_be_drawn(kind, draw, ax):
+    draw(fitted(kind), ax=ax).figure.draw_without_rendering()
+    assert ax.has_data()
+    if isinstance(ax.yaxis.get_major_formatter(), PercentFormatter):
+        assert ax.get_ylim()[1] <= 1.05
+
+
+def test_one_arm_can_be_chosen(ax):
+    assert "no comparable treated row" in drawn_text(plot.overlap(fitted("arms"), arm="c", ax=ax))
+    with pytest.raises(ValueError, match="is the control"):
+        plot.effects(fitted("arms"), arm="none", ax=ax)
+
+
+def test_balance(ax):
+    before, after = (line.get_xdata() for line in plot.balance(fitted("two arms"), ax=ax).lines[:2])
+    assert list(zip(before, after)) == list(fitted("two arms").balance().values())
+
+
+def test_dose_response(forest, ax):
+    doses, means = plot.dose_response(fitted("dose"), ax=ax).lines[0].get_data()
+    assert_allclose(means, (np.array(doses) - 3) ** 2, atol=0.5)
+    with pytest.raises(TypeError, match="DoseForest, not a CausalForest"):
+        plot.dose_response(forest, ax=ax)
+
+
+def test_survival_curves(ax):
+    for line, mean in zip(
+        plot.survival_curves(fitted("survival"), ax=ax).lines, (10, 20), strict=True
+    ):
+        times, shares = line.get_data()
+        assert_allclose(shares, np.exp(-np.array(times) / mean), atol=0.06)
+    assert "(days)" in ax.get_xlabel()

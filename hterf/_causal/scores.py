@@ -85,8 +85,11 @@ class Scores(_ByRow):
 
     @cached_property
     def residual_weight(self) -> np.ndarray:
-        """The representer, normalised as in `shares`."""
-        _, treated, control = self.shares("all")
+        return self.representer_for("all")
+
+    def representer_for(self, target: str) -> np.ndarray:
+        """The representer of that target's average, normalised as in `shares`."""
+        _, treated, control = self.shares(target)
         return (treated - control) * self.weight.sum() / self.weight
 
     @cached_property

@@ -64,6 +64,8 @@ class Evaluation(Report):
         The share of held-out rows left out, for having no comparable row in the other arm.
     """
 
+    _outcome = "the outcome"
+
     def __init__(
         self,
         scores: Scores,

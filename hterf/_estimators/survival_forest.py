@@ -10,7 +10,7 @@ from hterf._causal.backfit import Fitted
 from hterf._causal.censoring import CensoredArms
 from hterf._estimators.effect_forest import EffectForest
 from hterf._inference.averages import mean_outcomes
-from hterf._inference.tables import ByArm, Estimates
+from hterf._inference.tables import ByArm, Means
 from hterf._input.sample import Sample, survival_sample
 from hterf._learner.learner import Learner
 from hterf._scoring.model import SumModel
@@ -139,8 +139,8 @@ class CausalSurvivalForest(EffectForest):
             time: mean_outcomes(scores, "arm", level)
             for time, scores in cast(CensoredArms, study.treatment).survival_scores(study)
         }
-        by_arm = {arm: {time: curves[time]._entries[arm] for time in curves} for arm in self.treatments_}
-        return ByArm("arm", {arm: Estimates("time", curve) for arm, curve in by_arm.items()})
+        by_arm = {arm: {t: curves[t]._entries[arm] for t in curves} for arm in self.treatments_}
+        return ByArm("arm", {arm: Means("time", curve) for arm, curve in by_arm.items()})
 
     def _read_sample(
         self, X: Any, y: Any, treatment: Any, event: Any = None, **arguments: Any

@@ -27,7 +27,7 @@ from hterf._inference.estimates import (
     ratio_of,
     weighted_mean,
 )
-from hterf._inference.tables import Estimates, Refusal, attempt
+from hterf._inference.tables import Estimates, Means, Refusal, attempt
 
 TARGETS = ("all", "treated", "control", "overlap")
 # Beyond this share of a population, an average would be more extrapolation than its error allows.
@@ -41,7 +41,11 @@ def average_effect(
     check_choice(scale, ("difference", "ratio"), "scale")
     if scale == "ratio":
         return _lift(scores, target, level)
-    parts = [average(part, target) for part in scores.parts]
+    return estimate_of([average(part, target) for part in scores.parts], scores, level)
+
+
+def estimate_of(parts: list[Statistic], scores: Scores, level: float) -> Estimate:
+    """The effect, from the mean of each of the scores' `parts`."""
     if len(parts) == 2:
         return ratio_of(parts[0], parts[1], level)
     return parts[0].estimate(level, scores.outcome_gap or math.inf)
@@ -81,7 +85,7 @@ def mean_outcomes(scores: OutcomeScores, title: str, level: float = 0.95) -> Est
         label: attempt(f"the mean outcome at {title} {label!r}", estimate, position)
         for position, label in enumerate(scores.labels)
     }
-    return Estimates(title, entries)
+    return Means(title, entries)
 
 
 def mean_outcome(scores: OutcomeScores, position: int) -> Statistic:

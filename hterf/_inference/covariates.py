@@ -45,11 +45,18 @@ def decode(column: Column, value: float) -> Any:
         return None
     if column.kind == "category":
         return column.levels[int(value)]
+    if column.boolean:
+        return bool(value)
     if column.kind == "number":
         return int(value) if value.is_integer() and abs(value) < 1e16 else value
     elapsed = timedelta(seconds=value)
     epoch = datetime(1970, 1, 1, tzinfo=UTC if column.zoned else None)
     return elapsed if column.kind == "duration" else epoch + elapsed
+
+
+def user_rows(sample: Sample) -> Codes:
+    """Each row's position in the user's data."""
+    return sample.rows.numbers(np.arange(sample.rows.n_rows), "rows").astype(np.intp)
 
 
 def read_columns(sample: Sample, columns: Any, argument: str) -> list[Covariate]:
@@ -85,8 +92,6 @@ def _lists_columns(sample: Sample, columns: Any) -> bool:
 
 
 def _covariate(name: str, values: Values) -> Covariate:
-    if values.data.dtype == bool:
-        values = values.as_labels()
     column = infer_column(name, values._replace(declared=True))
     if values.declared:  # its own order, such as that of pandas.qcut's bins
         column = replace(column, levels=(*dict.fromkeys(map(as_label, values.present_labels())),))

@@ -101,12 +101,14 @@ class Estimate:
         )
 
     def _rounded(self) -> list[str]:
-        """The estimate, error and ends, down to the error's second significant digit."""
         values = (self.estimate, self.std_error, self.lower, self.upper)
+        return [format(value, self._rounding()) for value in values]
+
+    def _rounding(self) -> str:
+        """The format that goes down to the error's second significant digit."""
         if not 1e-7 < self.std_error < 1e9:
-            return [f"{value:.4g}" for value in values]
-        decimals = max(0, 1 - math.floor(math.log10(self.std_error)))
-        return [f"{value:z.{decimals}f}" for value in values]
+            return ".4g"
+        return f"z.{max(0, 1 - math.floor(math.log10(self.std_error)))}f"
 
 
 def p_text(p_value: float) -> str:

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from hterf._inference.estimates import Estimate, NotEstimable, p_text
+import numpy as np
+
+from hterf._inference.estimates import Estimate, Floats, NotEstimable, p_text
 from hterf._inference.markup import Html, html
 
 
@@ -44,7 +46,9 @@ type Block = str | Table
 
 
 def blocks_html(blocks: Iterable[Block]) -> list[Html]:
-    return [each.html() if isinstance(each, Table) else html(t"<p>{each}</p>") for each in blocks]
+    """Text becomes a paragraph."""
+    parts = [block.html() if isinstance(block, Table) else block for block in blocks]
+    return [part if isinstance(part, Html) else html(t"<p>{part}</p>") for part in parts]
 
 
 class Report:
@@ -69,9 +73,16 @@ def left_out(share: float) -> str:
     return f" Left out: {share:.1%} with no comparable row in the other arm." if share else ""
 
 
+def number_text(value: float) -> str:
+    """Four significant digits, or a whole number."""
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:z.4g}"
+
+
 def label_text(label: Any) -> str:
     if isinstance(label, tuple):
         return ", ".join(map(label_text, label))
+    if isinstance(label, float):
+        return f"{label:.10g}"
     return "(missing)" if label is None else str(label)
 
 
@@ -135,6 +146,8 @@ class Estimates(Results[Estimate]):
     Asking for a label that could not be estimated raises a ValueError that says why.
     """
 
+    _tested = True
+
     def to_records(self) -> list[dict[str, Any]]:
         """Return one dict a row, as `pandas.DataFrame` and `polars.DataFrame` take them.
 
@@ -146,17 +159,34 @@ class Estimates(Results[Estimate]):
             for label, each in self._entries.items()
         ]
 
-    def _table(self, tested: bool = True) -> Table:
+    def _table(self) -> Table:
         known = self._granted().values()
         levels = [f"{100 * each.level:g}% interval" for each in known]
         header = [self._title, "estimate", "std. error", [*levels, "interval"][0], "p-value"]
         rows = [[label_text(label), *_cells(each)] for label, each in self._entries.items()]
-        shown = [0, 1, 2, 3, *[4] * tested, *[5] * any(each.unmatched_share for each in known)]
+        shown = [0, 1, 2, 3, *[4] * self._tested, *[5] * any(e.unmatched_share for e in known)]
         header, *rows = ([row[k] for k in shown] for row in ([*header, "unmatched"], *rows))
         return Table(header, rows)
 
     def _blocks(self) -> list[Block]:
         return [self._table(), *filter(None, [self._note, "\n".join(self.refused.values())])]
+
+
+class Means(Estimates):
+    """Mean outcomes. They print without p-values, as 0 is no special mean."""
+
+    _tested = False
+
+
+def interval_ends(estimates: Iterable[Estimate | Refusal]) -> Floats:
+    """(3, k): the estimates, their lower ends and their upper ends; NaN without finite ends."""
+    rows = [
+        (each.estimate, each.lower, each.upper)
+        if isinstance(each, Estimate) and math.isfinite(each.upper - each.lower)
+        else (math.nan,) * 3
+        for each in estimates
+    ]
+    return np.array(rows).T
 
 
 def _cells(estimate: Estimate | Refusal) -> list[str]:
@@ -175,9 +205,9 @@ class ByArm[T: Report](Results[T]):
         tables: dict[Any, Any] = self._granted()
         return [{"arm": arm} | row for arm, table in tables.items() for row in table.to_records()]
 
-    def _blocks(self) -> list[Block]:
+    def _blocks(self, of: Callable[[T], list[Block]] = lambda each: each._blocks()) -> list[Block]:
         blocks: list[Block] = []
         for label, each in self._entries.items():
             blocks.append(f"{self._title.capitalize()} {label_text(label)}:")
-            blocks += [each.message] if isinstance(each, Refusal) else each._blocks()
+            blocks += [each.message] if isinstance(each, Refusal) else of(each)
         return blocks

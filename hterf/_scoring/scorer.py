@@ -11,6 +11,7 @@ import numpy as np
 from hterf._input.values import show
 from hterf._scoring import drift, model, shapley
 from hterf._scoring.container import ModelFileError, Path, read_file, write_file
+from hterf._scoring.drift import Drift
 from hterf._scoring.file_format import Contents, from_bytes, open_bytes, read_contents, to_bytes
 from hterf._scoring.forest import Cells
 
@@ -130,7 +131,7 @@ class Scorer:
             lambda term: shapley.shapley_values(term.mean, backgrounds[term], cells, n_jobs)
         )
 
-    def drift(self, X: Any) -> drift.Drift:
+    def drift(self, X: Any) -> Drift:
         """Say, by column, what is new, missing, out of range or shifted since training.
 
         Returns

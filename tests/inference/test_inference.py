@@ -189,7 +189,7 @@ def test_job_training_against_survey_controls():
         forest.average_effect()
     result = forest.average_effect("treated")
     assert result.lower < 1794 < result.upper < 4000
-    assert 'No average for "all"' in str(forest.summary())
+    assert 'Cannot estimate the average for "all"' in str(forest.summary())
 
 
 def test_weights_set_the_population():

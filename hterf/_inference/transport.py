@@ -1,0 +1,85 @@
+"""The average effect in another population, of which only X is known.
+
+With g the regression of the scores on x, and the odds of belonging to that population as weights:
+
+    mean(g) over the population  +  weighted mean(score - g) over the training rows.
+
+It is consistent if either g or the odds are, and if the effect at each x is the same in both.
+"""
+
+from copy import replace
+
+import numpy as np
+
+from hterf._causal.adjustment import stratifies
+from hterf._causal.centering import learner_for
+from hterf._causal.overlap import lacks_arm
+from hterf._causal.scores import Scores
+from hterf._forest.grow import open_grower
+from hterf._inference.averages import MAX_UNMATCHED_SHARE, average, estimate_of, row_variance
+from hterf._inference.estimates import Estimate, Floats, Statistic, jackknife_errors, weighted_mean
+from hterf._input.sample import Sample
+from hterf._learner.learner import Learner
+from hterf._learner.logistic import fit_probability
+from hterf._learner.mean import fit_regression
+from hterf._scoring.forest import Cells
+
+FEWEST_ROWS = 50  # With fewer, no classifier can tell whether they lie outside the data.
+
+
+class Population:
+    """Encoded rows, and the weights that make the training rows resemble them."""
+
+    def __init__(self, sample: Sample, X: Floats, seed: int, n_jobs: int | None) -> None:
+        if len(X) < FEWEST_ROWS:
+            raise ValueError(
+                f"A population needs at least {FEWEST_ROWS} rows, but X has {len(X)}. For a few "
+                "rows, use predict_interval."
+            )
+        self._sample, self._seed, self._n_jobs = sample, seed, n_jobs
+        self._cells = Cells.of(X, sample.schema.n_levels)
+        both = _stacked(sample, X)
+        new = np.arange(len(both.X)) >= len(sample.X)
+        with open_grower(both, seed, n_jobs) as grower:
+            chance = fit_probability(Learner(grower), new)
+        self._odds = chance[~new] / (1 - chance[~new])
+        self._outside = float(lacks_arm(1 - chance, ~new, None)[new].mean())
+        if self._outside > MAX_UNMATCHED_SHARE:
+            raise ValueError(
+                f"Cannot carry the effect over: {self._outside:.0%} of X lies outside the data, "
+                "with no comparable training row. Leave out those rows; a saved model's drift(X) "
+                "shows which columns differ."
+            )
+
+    def average_effect(self, scores: Scores, level: float) -> Estimate:
+        return estimate_of([self._average(part) for part in scores.parts], scores, level)
+
+    def _average(self, scores: Scores) -> Statistic:
+        held_out, fitted = self._regress(scores.values)
+        tilted = replace(scores, weight=scores.weight * self._odds, effect=scores.effect - held_out)
+        rest = average(tilted, "all")
+        mean, shifts = weighted_mean(fitted, np.ones(len(fitted)), None)
+        return Statistic(
+            mean + rest.value,
+            np.concatenate([rest.errors, jackknife_errors(shifts, 1)]),
+            rest.allowance + self._outside**2 * row_variance(scores, scores.effect),
+            min(rest.degrees, len(fitted) - 1),
+            rest.unmatched + self._outside,
+        )
+
+    def _regress(self, values: Floats) -> tuple[Floats, Floats]:
+        """g at each training row, fitted without it, and at the population's rows."""
+        with open_grower(self._sample, self._seed, self._n_jobs) as grower:
+            fit = fit_regression(learner_for(grower), values)
+        return fit.held_out, fit.model().predict(self._cells, self._n_jobs)
+
+
+def _stacked(sample: Sample, X: Floats) -> Sample:
+    """The training rows, and after them those of X, each a cluster of its own."""
+    n_rows = len(sample.X)
+    both = sample.take(np.arange(n_rows + len(X)) % n_rows)
+    cluster = None if stratifies(sample) else sample.cluster
+    if cluster is not None:
+        cluster = np.append(cluster, cluster.max() + 1 + np.arange(len(X)))
+    weight = np.append(sample.weight, np.ones(len(X)))
+    return replace(both, X=np.vstack([sample.X, X]), weight=weight, cluster=cluster)
