@@ -10,25 +10,26 @@ from hterf._inference.averages import average_effect
 from hterf._inference.charts import line_chart, with_bars, with_intervals
 from hterf._inference.estimates import Estimate
 from hterf._inference.markup import Html, html
-from hterf._inference.tables import Block, ByArm, Refusal, Table, attempt, blocks_html
+from hterf._inference.tables import Block, ByArm, Estimates, Refusal, Table, attempt, blocks_html
 from hterf._input.sample import Sample
+from hterf._input.values import show_all
 
 STYLE = Html("""
-body { font: 16px/1.5 system-ui, sans-serif; color: #1c1e21; max-width: 52rem; margin: 2rem auto;
+body { font: 16px/1.5 system-ui, sans-serif; color: #1c1e21; max-width: 58rem; margin: 2rem auto;
   padding: 0 1rem; overflow-wrap: break-word }
 h1 { font-size: 1.6rem } h2 { margin-top: 2.2rem; border-bottom: 1px solid #ccc }
 h3 { font-size: 1rem; margin-bottom: 0 } p { white-space: pre-line } section { overflow-x: auto }
 #finding { font-size: 1.2rem; background: #eef4fb; border-left: 5px solid #1f5fa8; padding: 1rem }
 table { border-collapse: collapse; font-size: .9rem; margin: 1rem 0 }
-th, td { padding: .25rem .6rem; border-bottom: 1px solid #e4e4e4 }
+th + th { white-space: nowrap } th, td { padding: .25rem .6rem; border-bottom: 1px solid #e4e4e4 }
 td + td { white-space: nowrap; font-variant-numeric: tabular-nums }
 svg { display: block } figure { margin: 1rem 0; max-width: 40rem } figcaption b { margin-left: 1em }
 """)
 POPULATIONS = {
-    "all": "",
-    "treated": " among the treated",
-    "control": " among the controls",
-    "overlap": " among the rows that can be compared",
+    "all": "all rows",
+    "treated": "the treated",
+    "control": "the controls",
+    "overlap": "the most comparable rows",
 }
 CHECKED_TERMS = 5
 
@@ -59,10 +60,12 @@ def _finding(estimator: Any) -> str:
     target, effect = _widest_average(estimator)
     if isinstance(effect, Refusal):
         return effect.message
-    subject, population = "the treatment", POPULATIONS[target]
+    subject, population = "the treatment", f" among {POPULATIONS[target]}" * (target != "all")
     if summary.has_dose(sample):
         sentence = _claim(estimator, "one more unit of the dose", effect, population)
-        return f"{summary.bend(estimator)} {sentence}"
+        if summary.bends(estimator):
+            return summary.BENDS + f" {sentence}" * _is_clear(effect)
+        return sentence
     if sample.uptake is not None:
         population += " for the rows whose treatment the instrument moves"
         if not set(sample.uptake.tolist()) <= {0, 1}:
@@ -76,17 +79,18 @@ def _finding_of_arms(estimator: Any) -> str:
     """The largest effect is picked from several, so its interval is the simultaneous one."""
     control = estimator.treatments_[0]
     contrasts = estimator.contrasts(versus=control)
-    clear = {arm: each for (arm, _), each in contrasts._granted().items() if _is_clear(each)}
+    effects = {arm: each for (arm, _), each in contrasts._granted().items()}
+    clear = [arm for arm, each in effects.items() if _is_clear(each)]
     text = (
-        f"Compared with “{control}”, {len(clear) or 'none'} of the {len(contrasts)} other arms "
-        f"clearly change{'s' * (len(clear) < 2)} {outcome_name(estimator)}."
+        f"Allowing for {len(contrasts)} comparisons with “{control}”, {len(clear) or 'no'} "
+        f"{'arms clearly change' if len(clear) > 1 else 'arm clearly changes'} "
+        f"{outcome_name(estimator)}."
     )
-    if clear:
-        arm = max(clear, key=lambda arm: abs(clear[arm].estimate))
-        most = ", the largest estimate" * (len(clear) > 1)
-        text += " " + _claim(estimator, f"“{arm}”", clear[arm], most)
+    if effects:
+        arm = max(clear or effects, key=lambda arm: abs(effects[arm].estimate))
+        text += " " + _claim(estimator, f"the strongest, “{arm}”,", effects[arm], "")
     if contrasts.refused:
-        text += f" For {len(contrasts.refused)}, the data give no average: see below."
+        text += f" For {len(contrasts.refused)} of the arms the data give no average: see below."
     return text
 
 
@@ -128,8 +132,11 @@ def _widest_average(estimator: Any) -> tuple[str, Estimate | Refusal]:
 def _effects(estimator: Any) -> list[Html]:
     sample = estimator._sample
     averages = summary.averages(estimator)
-    table, notes = averages._table(), averages.refused.values()
-    blocks = [*summary.design(estimator), with_intervals(table, averages), *notes]
+    if len(estimator._all_scores()) == 1:
+        entries = {POPULATIONS[target]: each for target, each in averages._entries.items()}
+        averages = Estimates(f"{averages._title} among", entries)
+    table = with_intervals(averages._table(), averages)
+    blocks = [*summary.design(estimator), table, *averages.refused.values()]
     blocks.append(
         "An interval is the range of true values that the data allow, with 95% confidence. "
         "The grey line marks no effect."
@@ -145,13 +152,16 @@ def _effects(estimator: Any) -> list[Html]:
 
 
 def _checks(estimator: Any) -> list[Html | Template]:
-    target = _widest_average(estimator)[0] if len(estimator._all_scores()) == 1 else "all"
-    balance = _each_arm(estimator.balance(target), lambda each: each._blocks(CHECKED_TERMS))
+    alone = len(estimator._all_scores()) == 1
+    target = _widest_average(estimator)[0] if alone else "all"
+    balance = estimator.balance(target)
     checks = {
         "Are there comparable rows?": summary.overlap(estimator),
-        "Are the compared rows alike?": balance,
+        "Are the compared rows alike?": balance._blocks(CHECKED_TERMS)
+        if alone
+        else _verdicts(balance),
         "Could something unrecorded explain it?": _or_why_not(
-            lambda: _each_arm(estimator.sensitivity(target=target), lambda each: [each._verdict()])
+            lambda: _verdicts(estimator.sensitivity(target=target))
         ),
         "Does one row decide it?": summary.dominating_row(estimator) or ["No single row does."],
     }
@@ -172,7 +182,9 @@ def _drivers(estimator: Any) -> list[Html]:
 def _segments(estimator: Any) -> list[Html]:
     def blocks(segments: Any) -> list[Block]:
         verdict, table, *rest = segments._blocks()
-        return [verdict, with_intervals(table, segments), *rest] if len(segments) > 1 else [verdict]
+        if segments.p_value >= summary.SIGNIFICANCE:
+            return [verdict]
+        return [verdict, with_intervals(table, segments), *rest]
 
     return blocks_html(_or_why_not(lambda: _each_arm(estimator.segments(), blocks)))
 
@@ -181,9 +193,10 @@ def _assumptions(estimator: Any) -> list[str]:
     sample: Sample = estimator._sample
     unit = "row" if sample.cluster is None else "cluster"
     assumptions = [
+        f"X, the columns that were adjusted for, is {show_all(sample.schema.names, 20)}.",
         f"The {sample.assigned} was assigned at random, with the probabilities that were given."
         if sample.propensity is not None
-        else f"X, the columns that were adjusted for, holds every common cause of the "
+        else f"X holds every common cause of the "
         f"{sample.assigned} and the outcome. That is so in a randomised trial; elsewhere the data "
         "cannot confirm it.",
         f"No column of X was itself changed by the {sample.assigned}.",
@@ -203,6 +216,13 @@ def _assumptions(estimator: Any) -> list[str]:
 
 def _each_arm(result: Any, blocks_of: Callable[[Any], list[Block]]) -> list[Block]:
     return result._blocks(blocks_of) if isinstance(result, ByArm) else blocks_of(result)
+
+
+def _verdicts(result: Any) -> list[Block]:
+    if not isinstance(result, ByArm):
+        return [result._verdict()]
+    verdicts: list[Block] = [f"{arm}: {each._verdict()}" for arm, each in result._granted().items()]
+    return [*verdicts, *result.refused.values()]
 
 
 def _or_why_not(blocks: Callable[[], list[Block]]) -> list[Block]:

@@ -11,7 +11,6 @@ from hterf._estimators.wording import effect_name
 from hterf._inference.averages import average, average_effect, mean_outcomes
 from hterf._inference.compliers import complier_traits
 from hterf._inference.covariates import user_rows
-from hterf._inference.curves import bend_p_value
 from hterf._inference.estimates import Floats, NotEstimable, p_text
 from hterf._inference.tables import Block, Estimates, Refusal, Report, Table, attempt, number_text
 from hterf._input.sample import Sample
@@ -19,6 +18,7 @@ from hterf._input.sample import Sample
 N_DRIVERS = 5
 SIGNIFICANCE = 0.05
 WEAK_F = 10  # Staiger and Stock's rule of thumb
+BENDS = "The response bends, so the dose matters whatever the average slope is: read the curve."
 
 
 class Summary(Report):
@@ -163,21 +163,13 @@ def response(estimator: Any) -> list[Block]:
     table = curve._table()
     rows = [[number_text(dose), *row[1:]] for dose, row in zip(doses, table.rows)]
     header = ["dose", f"mean {estimator._sample.outcome_name or 'outcome'}", *table.header[2:]]
+    verdict = BENDS if bends(estimator) else "No bend was found in the response."
     blank = ["A dose is blank where many rows have no comparable row that got it."]
-    return [bend(estimator), Table(header, rows), *blank * bool(curve.refused)]
+    return [verdict, Table(header, rows), *blank * bool(curve.refused)]
 
 
-def bend(estimator: Any) -> str:
-    doses = typical_doses(estimator._sample, 7)
-    p_value = bend_p_value(estimator._study().outcome_scores(doses.tolist()))
-    if p_value is None:
-        return "Too few doses can be compared to tell whether the response bends."
-    if p_value >= SIGNIFICANCE:
-        return f"No bend was found in the response ({p_text(p_value)})."
-    return (
-        f"The response bends ({p_text(p_value)}), so the dose matters whatever the average slope "
-        "is. Read the curve."
-    )
+def bends(estimator: Any) -> bool:
+    return estimator._study().response is not None
 
 
 def first_stage(estimator: Any) -> list[Block]:

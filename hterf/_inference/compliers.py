@@ -4,7 +4,6 @@ import numpy as np
 
 from hterf._causal.scores import Scores
 from hterf._inference.balance import describing_terms
-from hterf._inference.covariates import decode
 from hterf._inference.estimates import Statistic, jackknife_errors, weighted_mean
 from hterf._inference.tables import Table, number_text
 from hterf._input.sample import Sample
@@ -22,7 +21,7 @@ def complier_traits(sample: Sample, stage: Scores, significance: float) -> Table
         gap, shifts = weighted_mean((values - mean) * excess, weight, cluster)
         test = Statistic(gap, jackknife_errors(shifts, stage.inflation), 0, degrees).estimate(0.95)
         cells = [
-            str(decode(times[name], round(each, 0))) if name in times else number_text(each)
+            str(times[name].decode(round(each, 0))) if name in times else number_text(each)
             for each in (float(mean + gap), float(mean))
         ]
         tests.append((test.p_value if np.ptp(values) else 1, [name, *cells]))

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
 from numbers import Integral
 from typing import Any
 
@@ -37,21 +36,6 @@ def find_column(schema: Schema, column: Any, argument: str) -> int:
         f"{argument} must give a column of X by name or position, but has {show(column)}. "
         f"The columns are {show_all(names, 10)}."
     )
-
-
-def decode(column: Column, value: float) -> Any:
-    """The label, number or time that an encoded value stands for, or None if it is missing."""
-    if np.isnan(value):
-        return None
-    if column.kind == "category":
-        return column.levels[int(value)]
-    if column.boolean:
-        return bool(value)
-    if column.kind == "number":
-        return int(value) if value.is_integer() and abs(value) < 1e16 else value
-    elapsed = timedelta(seconds=value)
-    epoch = datetime(1970, 1, 1, tzinfo=UTC if column.zoned else None)
-    return elapsed if column.kind == "duration" else epoch + elapsed
 
 
 def user_rows(sample: Sample) -> Codes:
@@ -115,7 +99,7 @@ def levels_of(sample: Sample, by: Any, rows: Codes) -> tuple[str, dict[Any, Code
         codes = np.unique(codes * len(distinct) + own, return_inverse=True)[1]
     levels = {}
     for members in np.split(rows[codes.argsort(kind="stable")], np.bincount(codes).cumsum()[:-1]):
-        label = tuple(decode(column, float(encoded[members[0]])) for column, encoded in covariates)
+        label = tuple(column.decode(float(encoded[members[0]])) for column, encoded in covariates)
         levels[label if len(label) > 1 else label[0]] = members
     return ", ".join(column.name for column, _ in covariates), levels
 
@@ -172,7 +156,7 @@ def design_of(sample: Sample, columns: Any, rows: Codes) -> Design:
 def level_terms(column: Column, values: Floats) -> tuple[list[str], Codes]:
     """The name of each level that is present, missing last, and each row's position in those."""
     present, codes = np.unique(values, return_inverse=True)
-    labels = [decode(column, value) for value in present.tolist()]
+    labels = [column.decode(value) for value in present.tolist()]
     endings = ["is missing" if label is None else f"= {label}" for label in labels]
     return [f"{column.name} {ending}" for ending in endings], codes
 

@@ -4,7 +4,7 @@ Without clusters, each row is a cluster of its own. Everything takes time linear
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -21,7 +21,6 @@ type Codes = NDArray[np.intp]
 
 # A cluster with more leverage than this decides an estimate alone, and leaves no error to measure.
 MAX_LEVERAGE = 1 - 1e-6
-CELLS_PER_BLOCK = 1 << 14
 
 
 class NotEstimable(ValueError):
@@ -233,80 +232,14 @@ def degrees_of_freedom(weight: Floats, cluster: Codes | None) -> float:
 
 def weighted_mean(values: Floats, weight: Floats, cluster: Codes | None) -> tuple[float, Floats]:
     """Return the mean, and the (G,) shifts in it as each cluster is left out."""
-    share = weight / weight.sum()
-    leverage = cluster_totals(share, cluster)
+    return ratio_of_sums(weight * values, weight, cluster)
+
+
+def ratio_of_sums(gradient: Floats, hessian: Floats, cluster: Codes | None) -> tuple[float, Floats]:
+    """The same for sum(gradient) / sum(hessian), such as a slope through the origin."""
+    total = hessian.sum()
+    leverage = cluster_totals(hessian, cluster) / total
     if leverage.max() > MAX_LEVERAGE:
-        raise NotEstimable(_rests_on_one(cluster))
-    mean = float(share @ values)
-    return mean, cluster_totals(share * (values - mean), cluster) / (1 - leverage)
-
-
-def row_blocks(matrix: Floats) -> list[slice]:
-    """Blocks that stay in the cache. Copies of a whole tall matrix would cost more than its QR."""
-    step = max(CELLS_PER_BLOCK // matrix.shape[1], 8 * matrix.shape[1])
-    return [slice(begin, begin + step) for begin in range(0, len(matrix), step)]
-
-
-def triangle_of(blocks: Iterable[Floats]) -> Floats:
-    """R of the QR factorization of the matrix that has these blocks of rows."""
-    triangles = [np.asarray(np.linalg.qr(block, mode="r")) for block in blocks]
-    if len(triangles) == 1:
-        return triangles[0]
-    stacked = np.vstack(triangles)
-    return triangle_of(stacked[rows] for rows in row_blocks(stacked))
-
-
-def least_squares(
-    design: Floats, values: Floats, weight: Floats, cluster: Codes | None
-) -> tuple[Floats, Iterator[Floats], Floats]:
-    """Regress values on an (n, k) design of full rank.
-
-    Returns the (k,) coefficients, in turn each one's (G,) shifts as each cluster is left out, and
-    the (k, n) pull of each row: coefficients = pull @ values.
-    """
-    root, blocks = np.sqrt(weight), row_blocks(design)
-    inverse = np.linalg.inv(triangle_of(design[rows] * root[rows, None] for rows in blocks))
-
-    def basis_of(rows: slice | Codes) -> Floats:
-        return design[rows] @ inverse * root[rows][..., None]
-
-    pull, leverage = np.empty(design.T.shape), np.empty(len(design))
-    for block in blocks:
-        basis = basis_of(block)
-        pull[:, block] = inverse @ basis.T * root[block]
-        leverage[block] = np.einsum("ij,ij->i", basis, basis)
-    coefficients = pull @ values
-    residual = values - design @ coefficients
-    # With Q the orthonormal basis, cluster g shifts the fit by (I - Qg'Qg)^-1 Qg' residual_g.
-    if cluster is None:
-        if leverage.max() > MAX_LEVERAGE:
-            raise NotEstimable(_rests_on_one(cluster))
-        residual /= 1 - leverage
-        return coefficients, (each * residual for each in pull), pull
-
-    order, sizes = np.argsort(cluster, kind="stable"), np.bincount(cluster)
-    starts = np.cumsum(sizes) - sizes
-    shifts = np.empty((len(sizes), design.shape[1]))
-    for size in np.unique(sizes):  # Clusters of one size are solved together.
-        alike = np.flatnonzero(sizes == size)
-        rows = order[starts[alike, None] + np.arange(size)]
-        shifts[alike] = _cluster_shifts(basis_of(rows), (residual[rows] * root[rows])[..., None])
-    return coefficients, iter(inverse @ shifts.T), pull
-
-
-def _cluster_shifts(basis: Floats, residual: Floats) -> np.ndarray:
-    """(I - Q'Q)^-1 Q' r = Q' (I - QQ')^-1 r for a stack of clusters, by the smaller system."""
-    transposed = basis.transpose(0, 2, 1)
-    tall = basis.shape[1] > basis.shape[2]
-    hat = transposed @ basis if tall else basis @ transposed
-    suspects = hat[np.einsum("gii->g", hat) > MAX_LEVERAGE]  # The trace bounds the eigenvalues.
-    if (np.linalg.eigvalsh(suspects) > MAX_LEVERAGE).any():
-        raise NotEstimable("it rests on a single cluster")
-    system = np.eye(hat.shape[1]) - hat
-    if tall:
-        return np.linalg.solve(system, transposed @ residual)[..., 0]
-    return (transposed @ np.linalg.solve(system, residual))[..., 0]
-
-
-def _rests_on_one(cluster: Codes | None) -> str:
-    return f"it rests on a single {'row' if cluster is None else 'cluster'}"
+        raise NotEstimable(f"it rests on a single {'row' if cluster is None else 'cluster'}")
+    ratio = float(gradient.sum() / total)
+    return ratio, cluster_totals(gradient - ratio * hessian, cluster) / (total * (1 - leverage))

@@ -24,7 +24,7 @@ from hterf._inference.estimates import (
     cluster_totals,
     degrees_of_freedom,
     jackknife_variance,
-    least_squares,
+    ratio_of_sums,
     t_estimate,
     weighted_mean,
 )
@@ -208,8 +208,10 @@ def _slope(
     outcome = np.empty(len(centered))
     for fold in folds:
         outcome[fold.rows] = less_constant_effect(scores, fold.rows)
-    design = (scores.factor * centered)[:, None]
-    (slope,), (shifts,), (lever,) = least_squares(design, outcome, scores.weight, scores.cluster)
+    design = scores.factor * centered
+    design /= (unit := np.abs(design).max() or 1)  # so that its squares are finite
+    lever = scores.weight * design
+    slope, shifts = ratio_of_sums(lever * outcome / unit, lever * design, scores.cluster)
     degrees = degrees_of_freedom(lever, scores.cluster)
     variance = scores.inflation * (1 + noise) * jackknife_variance(shifts)
     return _within_folds(slope, variance, len(shifts), degrees, len(folds), level)

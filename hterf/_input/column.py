@@ -153,6 +153,8 @@ class Column:
             return None
         if self.kind == "category":
             return self.levels[int(value)]
+        if self.boolean and value in (0, 1):
+            return bool(value)
         if self.kind == "number":
             return int(value) if value.is_integer() and abs(value) < 1e16 else value
         elapsed = datetime.timedelta(seconds=value)

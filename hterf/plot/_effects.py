@@ -13,7 +13,7 @@ from hterf._estimators.forest import ForestEstimator
 from hterf._estimators.summary import drivers_verdict, importances_of, typical_doses
 from hterf._estimators.wording import effect_name, outcome_name, time_name
 from hterf._inference.averages import average_effect
-from hterf._inference.covariates import SECONDS_PER_DAY, decode, find_column, user_rows
+from hterf._inference.covariates import SECONDS_PER_DAY, find_column, user_rows
 from hterf._inference.estimates import Codes, Floats
 from hterf._inference.tables import attempt, interval_ends, label_text
 from hterf._input.arguments import count
@@ -97,7 +97,7 @@ def effect_by(
             ax.plot(centers, means, "--", **model)
     zero_line(ax, vertical=bool(discrete))
     if discrete:
-        name_rows(ax, [label_text(decode(described, float(values[rows[0]]))) for rows in bins])
+        name_rows(ax, [label_text(described.decode(float(values[rows[0]]))) for rows in bins])
     elif described.kind == "datetime":
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
     legend(ax, f"with {100 * level:g}% intervals")

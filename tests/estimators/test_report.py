@@ -14,8 +14,8 @@ from hterf._inference.markup import html
 SECTIONS = ["Effects", "Checks", "Drivers", "Segments", "Assumptions"]
 FINDINGS = {
     "two arms": r"the treatment raises sales by (0\.9|1\.0)",
-    "arms": r"2 of the 3 other arms clearly change sales",
-    "dose": r"The response bends",
+    "arms": r"3 comparisons with “none”, 2 arms clearly change sales.* For 1 of the arms",
+    "dose": r"^The response bends.*read the curve.$",
     "instrument": r"raises sales by [12]\.\d+ .* whose treatment the instrument moves",
     "survival": r"up to 12 days by [12]\.\d+ days",
 }

@@ -12,9 +12,6 @@ from hterf._causal.overlap import lacks_arm
 from hterf._inference.averages import TARGETS, average_effect
 from hterf._inference.estimates import (
     NotEstimable,
-    least_squares,
-    row_blocks,
-    triangle_of,
     weighted_mean,
 )
 
@@ -49,29 +46,12 @@ def average(arrays, target="all", **changes):
 @pytest.mark.parametrize("n_clusters", [None, 7, 40])
 def test_closed_form_jackknife_matches_refitting(n_clusters):
     rng = np.random.default_rng(0)
-    design = np.column_stack([np.ones(90), rng.normal(size=(90, 2))])
     values, weight = rng.normal(size=90), rng.lognormal(size=90)
     cluster = n_clusters and np.unique(rng.integers(n_clusters, size=90), return_inverse=True)[1]
     units = np.arange(90) if cluster is None else cluster
     others = [units != unit for unit in np.unique(units)]
-
-    def fit(rows):
-        root = np.sqrt(weight[rows])
-        return np.linalg.lstsq(design[rows] * root[:, None], values[rows] * root)[0]
-
-    coefficients, shifts, _ = least_squares(design, values, weight, cluster)
-    assert_allclose(coefficients, fit(units >= 0))
-    assert_allclose(
-        np.transpose([*shifts]), [coefficients - fit(rows) for rows in others], atol=1e-12
-    )
     mean, shifts = weighted_mean(values, weight, cluster)
     assert_allclose(shifts, [mean - np.average(values[r], weights=weight[r]) for r in others])
-
-
-def test_the_triangle_of_blocks_is_that_of_the_whole():
-    matrix = np.random.default_rng(0).normal(size=(20_001, 4)) + np.array([0, 0, 5, 1e6])
-    triangle = triangle_of(matrix[rows] for rows in row_blocks(matrix))
-    assert_allclose(abs(triangle), abs(np.linalg.qr(matrix, mode="r")), rtol=1e-6)
 
 
 def test_without_covariates_it_is_the_difference_in_means_with_welchs_error():
