@@ -37,8 +37,8 @@ class Decisions(Inference):
     def segments(self, max_depth: int = 2, *, min_share: float = 0.1, level: float = 0.95) -> Any:
         """Describe who benefits in a few rules, with effects from rows that did not choose them.
 
-        The rules are the tree that best fits the effect in half of the training rows. The
-        estimator's own effects, which have seen every outcome, play no part.
+        The rules are the tree that best fits the effect in three fifths of the training rows.
+        The estimator's own effects, which have seen every outcome, play no part.
 
         Parameters
         ----------
@@ -176,8 +176,8 @@ class Decisions(Inference):
         codes = np.array([position.get(as_label(label), -1) for label in given.labels] + [-1])
         if (unknown := codes[given.data] < 0).any():
             raise ValueError(
-                f"arms must hold the labels {show_all(decision.scores.labels, 10)}, but has another value "
-                f"or none in {self._sample.rows.where(unknown)}."
+                f"arms must hold the labels {show_all(decision.scores.labels, 10)}, but has "
+                f"another value or none in {self._sample.rows.where(unknown)}."
             )
         return decision.valuation.report([codes[given.data]], Cap(), level)
 

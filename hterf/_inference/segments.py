@@ -1,4 +1,4 @@
-"""A shallow tree of who benefits: chosen on one half of the rows, measured on the other."""
+"""A shallow tree of who benefits: chosen on some of the rows, measured on the others."""
 
 from typing import Any
 
@@ -15,13 +15,12 @@ from hterf._input.sample import Sample
 from hterf._scoring.rules import Rule, describe, locate, satisfying
 
 MIN_UNITS_PER_ARM = 5  # held-out rows, or clusters, of each arm in a segment
-N_ROOTS = 10  # columns tried for the first split, which keeps the search linear in the columns
 
 
 class Segments(Estimates):
     """A mapping from each segment's rule to its held-out effect, best segment first.
 
-    The order comes from the half of the data that chose the rules, so the first segment's
+    The order comes from the rows that chose the rules, so the first segment's
     estimate carries no winner's curse.
 
     Attributes
@@ -44,8 +43,8 @@ class Segments(Estimates):
         seed: int,
         n_jobs: int | None,
     ) -> None:
-        half = assign_folds(sample, 2, seed) == 0
-        choosing, measuring = half & scores.matched, ~half & scores.matched
+        held = held_out_rows(sample, seed)
+        choosing, measuring = ~held & scores.matched, held & scores.matched
         X, held_out = sample.X[measuring], scores.take(measuring)
         rules: list[Rule] = [()]
         fitted = np.zeros(1)
@@ -53,7 +52,12 @@ class Segments(Estimates):
             statistics, dispersion = _statistics(scores.take(choosing))
             # A split is kept if its z^2 passes 2 log(candidates), as the largest by chance would.
             search = TreeSearch(
-                sample.schema, min_share * len(statistics), n_jobs, True, 2 * dispersion, N_ROOTS
+                sample.schema,
+                min_share * len(statistics),
+                n_jobs,
+                squared=True,
+                price=2 * dispersion,
+                greedy=True,
             )
             rules = _merged(search.leaves(sample.X[choosing], statistics, max_depth), X, held_out)
             leaf = locate(rules, sample.X[choosing])
@@ -69,7 +73,7 @@ class Segments(Estimates):
         folds = rank_folds(held_out, order, np.zeros(len(X), np.intp))
         self.p_value = heterogeneity_p_value(held_out, order, folds)
         self.shares = np.bincount(segment, held_out.weight) / held_out.weight.sum()
-        self.unmatched_share = scores.take(~half).unmatched_share
+        self.unmatched_share = scores.take(held).unmatched_share
         self._schema, self._level, self._n_rows = sample.schema, level, len(X)
 
     def assign(self, X: Any) -> Codes:
@@ -88,6 +92,11 @@ class Segments(Estimates):
             + left_out(self.unmatched_share),
             self._table().with_column("share", map("{:.0%}".format, self.shares)),
         ]
+
+
+def held_out_rows(sample: Sample, seed: int) -> Mask:
+    """Two fifths: it takes more rows to find a group among many than to confirm one."""
+    return assign_folds(sample, 5, seed) >= 3
 
 
 def _statistics(scores: Scores) -> tuple[Floats, float]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from hterf._kernels.two_way import best_children
 from hterf._scoring.rules import Rule, satisfying
 from hterf._scoring.threads import map_threads
 
+FEW = 10  # columns that a greedy search tries first in a pair, so that its time is linear in them
 CELLS_PER_WALK = 16  # tabulating so many takes about as long as a walk down a tree
 
 
@@ -28,12 +30,14 @@ class TreeSearch:
     n_jobs: int | None
     squared: bool = False
     price: float = 0.0  # of a split, for each nat that it takes to name it
-    n_roots: int | None = None  # if given, only the columns that split best alone may come first
+    # Whether a split that pays its price alone is taken at once. That finds the simpler of two
+    # trees which noise cannot tell apart, and only a few columns need then be tried in pairs.
+    greedy: bool = False
 
     def leaves(self, X: Floats, statistics: Floats, max_depth: int) -> list[Rule]:
         """`statistics` is (rows, k), of which the first is each row's count."""
-        rules = self._two_levels(X, statistics, max_depth > 1)
-        if max_depth <= 2 or len(rules) == 1:
+        rules = self._two_levels(X, statistics, max_depth > 1) if max_depth else [()]
+        if len(rules) == 1 or (max_depth <= 2 and not self.greedy):
             return rules
         return [
             rule + below
@@ -53,14 +57,12 @@ class TreeSearch:
             return [()]
         prices = np.array([self.price * math.log(len(columns) * len(c.path)) for c in columns])
 
-        def search(bins: np.ndarray, path: np.ndarray, among: slice = slice(None)) -> np.ndarray:
-            tables = [c.bins for c in columns[among]], [c.path for c in columns[among]]
-            return best_children(
-                bins, path, *tables, prices[among], statistics, self.fewest, self.squared
-            )
+        def search(bins: np.ndarray, path: np.ndarray, among: list[Binned], at: Floats) -> Any:
+            tables = [column.bins for column in among], [column.path for column in among]
+            return best_children(bins, path, *tables, at, statistics, self.fewest, self.squared)
 
-        def alone(among: slice) -> np.void:
-            return search(np.zeros(len(X), np.uint8), np.zeros(1, np.int16), among)[0, 0]
+        def alone(among: list[Binned], at: Floats) -> np.void:
+            return search(np.zeros(len(X), np.uint8), np.zeros(1, np.int16), among, at)[0, 0]
 
         def parts(rule: Rule, rows: Mask, best: np.void) -> list[Rule]:
             if best["column"] < 0:
@@ -68,14 +70,19 @@ class TreeSearch:
             condition = columns[best["column"]].condition(best["step"], rows)
             return [(*rule, condition), (*rule, condition.opposite())]
 
-        stump = alone(slice(None))
+        stump = alone(columns, prices)
         best, rules = stump["worth"], parts((), everyone, stump)
-        roots = list(range(len(columns) * deeper))
-        if self.n_roots is not None and len(roots) > self.n_roots:
-            roots = sorted(roots, key=lambda j: -alone(slice(j, j + 1))["worth"])[: self.n_roots]
+        if not deeper or (self.greedy and len(rules) > 1):
+            return rules
+        roots = list(range(len(columns)))
+        if self.greedy:
+            roots = sorted(roots, key=lambda j: -alone([columns[j]], np.zeros(1))["worth"])[:FEW]
         work = len(roots) * X.size / CELLS_PER_WALK
         tables = map_threads(
-            lambda j: search(columns[j].bins, columns[j].path), roots, self.n_jobs, work
+            lambda j: search(columns[j].bins, columns[j].path, columns, prices),
+            roots,
+            self.n_jobs,
+            work,
         )
         for j, children in zip(roots, tables, strict=True):
             worth = children["worth"].sum(axis=1) - prices[j]

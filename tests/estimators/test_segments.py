@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import hterf
-from hterf._forest.sampling import assign_folds
+from hterf._inference.segments import held_out_rows
 
 
 def trial(n=1500, spread=1.0, seed=0):
@@ -56,10 +56,10 @@ def test_segments_chosen_by_noise_show_no_difference():
     assert all(near(each, 2) for segments in found for each in segments.values())
 
 
-def test_the_measuring_half_does_not_choose_the_rules():
+def test_the_measuring_rows_do_not_choose_the_rules():
     X, y, treated = trial(spread=0)
     model = forest().fit(X, y, treatment=treated)
-    measuring = assign_folds(model._sample, 2, model._seed) == 1
+    measuring = held_out_rows(model._sample, model._seed)
     model.fit(X, y + 6 * measuring * (treated - 0.5) * np.sign(X[:, 2]), treatment=treated)
     assert model.feature_importances_.argmax() == 2
     assert model.segments().p_value > 0.01
