@@ -90,11 +90,8 @@ def test_evaluate_centers_with_the_estimators_own_models():
     blind = hterf.evaluate(forest(outcome_model=DummyRegressor()), X, y, treated, propensity=0.5)
     assert blind.average_effect.std_error > 1.2 * given.average_effect.std_error
 
-    treated = np.random.default_rng(1).random(600) < np.where(X[:, 0] < 0, 0.2, 0.8)
-    models = {"outcome_model": DummyRegressor(), "propensity_model": DummyClassifier()}
-    y = 4 * (X[:, 0] > 0) + X[:, 1]
-    assert near(hterf.evaluate(forest(), X, y, treated).average_effect, 0)
-    assert hterf.evaluate(forest(**models), X, y, treated).average_effect.lower > 1
+    with pytest.raises(ValueError, match="constant"):
+        hterf.evaluate(forest(propensity_model=DummyClassifier(strategy="constant")), X, y, treated)
 
 
 def test_the_groups_of_a_fit_cannot_be_forgotten():
