@@ -12,7 +12,6 @@ from copy import replace
 import numpy as np
 
 from hterf._causal.adjustment import stratifies
-from hterf._causal.centering import learner_for
 from hterf._causal.overlap import lacks_arm
 from hterf._causal.scores import Scores
 from hterf._forest.grow import open_grower
@@ -70,7 +69,7 @@ class Population:
     def _regress(self, values: Floats) -> tuple[Floats, Floats]:
         """g at each training row, fitted without it, and at the population's rows."""
         with open_grower(self._sample, self._seed, self._n_jobs) as grower:
-            fit = fit_regression(learner_for(grower), values)
+            fit = fit_regression(Learner(grower), values)
         return fit.held_out, fit.model().predict(self._cells, self._n_jobs)
 
 
