@@ -215,14 +215,18 @@ def _assumptions(estimator: Any) -> list[str]:
 
 
 def _each_arm(result: Any, blocks_of: Callable[[Any], list[Block]]) -> list[Block]:
-    return result._blocks(blocks_of) if isinstance(result, ByArm) else blocks_of(result)
+    """With several arms, each one's first sentence starts with its label."""
+    if not isinstance(result, ByArm):
+        return blocks_of(result)
+    blocks: list[Block] = []
+    for arm, each in result._granted().items():
+        sentence, *rest = blocks_of(each)
+        blocks += [f"{arm}: {sentence}", *rest]
+    return [*blocks, *result.refused.values()]
 
 
 def _verdicts(result: Any) -> list[Block]:
-    if not isinstance(result, ByArm):
-        return [result._verdict()]
-    verdicts: list[Block] = [f"{arm}: {each._verdict()}" for arm, each in result._granted().items()]
-    return [*verdicts, *result.refused.values()]
+    return _each_arm(result, lambda each: [each._verdict()])
 
 
 def _or_why_not(blocks: Callable[[], list[Block]]) -> list[Block]:

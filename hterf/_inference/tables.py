@@ -146,8 +146,6 @@ class Estimates(Results[Estimate]):
     Asking for a label that could not be estimated raises a ValueError that says why.
     """
 
-    _tested = True
-
     def to_records(self) -> list[dict[str, Any]]:
         """Return one dict a row, as `pandas.DataFrame` and `polars.DataFrame` take them.
 
@@ -159,12 +157,12 @@ class Estimates(Results[Estimate]):
             for label, each in self._entries.items()
         ]
 
-    def _table(self) -> Table:
+    def _table(self, tested: bool = True) -> Table:
         known = self._granted().values()
         levels = [f"{100 * each.level:g}% interval" for each in known]
         header = [self._title, "estimate", "std. error", [*levels, "interval"][0], "p-value"]
         rows = [[label_text(label), *_cells(each)] for label, each in self._entries.items()]
-        shown = [0, 1, 2, 3, *[4] * self._tested, *[5] * any(e.unmatched_share for e in known)]
+        shown = [0, 1, 2, 3, *[4] * tested, *[5] * any(e.unmatched_share for e in known)]
         header, *rows = ([row[k] for k in shown] for row in ([*header, "unmatched"], *rows))
         return Table(header, rows)
 
@@ -175,7 +173,8 @@ class Estimates(Results[Estimate]):
 class Means(Estimates):
     """Mean outcomes. They print without p-values, as 0 is no special mean."""
 
-    _tested = False
+    def _table(self, tested: bool = False) -> Table:
+        return super()._table(tested)
 
 
 def interval_ends(estimates: Iterable[Estimate | Refusal]) -> Floats:
@@ -205,9 +204,9 @@ class ByArm[T: Report](Results[T]):
         tables: dict[Any, Any] = self._granted()
         return [{"arm": arm} | row for arm, table in tables.items() for row in table.to_records()]
 
-    def _blocks(self, of: Callable[[T], list[Block]] = lambda each: each._blocks()) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         blocks: list[Block] = []
         for label, each in self._entries.items():
             blocks.append(f"{self._title.capitalize()} {label_text(label)}:")
-            blocks += [each.message] if isinstance(each, Refusal) else of(each)
+            blocks += [each.message] if isinstance(each, Refusal) else each._blocks()
         return blocks

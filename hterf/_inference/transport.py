@@ -35,6 +35,8 @@ class Population:
                 f"A population needs at least {FEWEST_ROWS} rows, but X has {len(X)}. For a few "
                 "rows, use predict_interval."
             )
+        if stratifies(sample):  # the clusters are a column of X, so the fits must see each
+            sample = replace(sample, cluster=None)
         self._sample, self._seed, self._n_jobs = sample, seed, n_jobs
         self._cells = Cells.of(X, sample.schema.n_levels)
         both = _stacked(sample, X)
@@ -77,7 +79,7 @@ def _stacked(sample: Sample, X: Floats) -> Sample:
     """The training rows, and after them those of X, each a cluster of its own."""
     n_rows = len(sample.X)
     both = sample.take(np.arange(n_rows + len(X)) % n_rows)
-    cluster = None if stratifies(sample) else sample.cluster
+    cluster = sample.cluster
     if cluster is not None:
         cluster = np.append(cluster, cluster.max() + 1 + np.arange(len(X)))
     weight = np.append(sample.weight, np.ones(len(X)))
