@@ -16,7 +16,7 @@ from hterf._input.sample import Sample
 MOST_BLOCKS = 6
 MOST_SWEEPS, CONVERGED = 30, 1e-6  # of alternating projections; the latter a share of the variance
 LEAST_BIAS = 0.25  # standard errors: less costs an interval under 1% of its coverage
-FINER_Z = 2.0  # once a grid is known to confound, the usual bar holds for its finer cells
+FINER_Z = 2**0.5  # finer cells then remove more squared bias than they add variance
 
 
 @dataclass(frozen=True, eq=False)

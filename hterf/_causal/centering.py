@@ -100,8 +100,8 @@ def _adjusted(centering: Centering, effects: np.ndarray) -> Centering:
     if adjustment.too_fine:  # trees can put their cuts where a grid cannot
         noise = noise - fit_on_columns(learner, noise, adjustment.too_fine).held_out
         again = Adjustment.find(before.sample, before.factors, noise, seed)
-        # No grid shows the thin errors beside those cuts, so the truth lies between the two.
-        adjustment = replace(again, bias=(adjustment.bias + again.bias) / 2)
+        # No grid shows the thin errors beside those cuts, so the allowance does not fall.
+        adjustment = replace(again, bias=max(adjustment.bias, again.bias))
     treatment = before.adjusted(adjustment)
     outcome = treatment.adjustment.residual(noise) + np.vecdot(treatment.factors, effects)
     learner = effect_learner(learner, treatment.adjustment)

@@ -48,6 +48,7 @@ class Screen:
         screened = np.array([column[self.rows] for column in self.columns])
         order = np.argsort(screened, axis=1)
         self.sorted = np.take_along_axis(screened, order, axis=1)
+        self.n_values = len(self.rows) - (self.sorted[:, 1:] == self.sorted[:, :-1]).sum(axis=1)
         self.quantiles = np.empty(screened.shape, np.uint16)
         for quantiles, places, values in zip(self.quantiles, order, self.sorted):
             quantiles[places] = _quantiles(values, values)
@@ -74,10 +75,12 @@ class Screen:
                 n_bits,
             )
             least_z = _least_z(len(grids) * factors.shape[1] * n_bits / 2)
+            passed = z > least_z
             if size == 1:
-                yield from self._levels(searched, z > least_z, least_z)
-            if z.max() > least_z:
-                yield self._grid(searched[grids[z.argmax()]], factors, least_z)
+                yield from self._levels(searched, passed, least_z)
+                passed &= self.n_values[searched] > 1 << n_bits  # or else its levels are exact
+            if passed.any():
+                yield self._grid(searched[grids[(z * passed).argmax()]], factors, least_z)
             strongest = np.zeros(len(searched))
             np.maximum.at(strongest, grids, z[:, None])
             searched = searched[np.argsort(-strongest, kind="stable")]
@@ -87,10 +90,9 @@ class Screen:
         """Each column with repeated values, if it passed or has too many levels to be screened."""
         n_rows, n_screened = len(self.sample.y), len(self.rows)
         for column, stands_out in zip(columns, passed):
-            n_repeats = np.count_nonzero(self.sorted[column, 1:] == self.sorted[column, :-1])
-            # That many are expected if each value is held by two rows.
-            repeated = n_repeats >= n_screened**2 / n_rows / 3
-            if repeated and (stands_out or n_screened - n_repeats > MOST_INDICATORS):
+            # So many repeats are expected if most values are held by two rows.
+            repeated = n_screened - self.n_values[column] >= n_screened**2 / n_rows / 3
+            if repeated and (stands_out or self.n_values[column] > MOST_INDICATORS):
                 yield Candidate([FixedEffects.of(self.columns[column], self.sample.weight)], z)
 
     def _grid(self, columns: np.ndarray, factors: np.ndarray, least_z: float) -> Candidate:
