@@ -108,7 +108,7 @@ class CausalEstimator(Decisions, Estimator):
 
     control: Any
 
-    _REQUESTS: ClassVar = {"treatment": True, "groups": True, "propensity": True}
+    _REQUESTS: ClassVar = dict.fromkeys(("treatment", "groups", "frequency", "propensity"), True)
     __metadata_request__fit: ClassVar = _REQUESTS | {"sample_weight": True}
     __metadata_request__score: ClassVar = _REQUESTS | {"sample_weight": True}
 
@@ -120,6 +120,7 @@ class CausalEstimator(Decisions, Estimator):
         *,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        frequency: ArrayLike | None = None,
         propensity: Any = None,
     ) -> Self:
         """Learn the effect of the treatment as a function of X.
@@ -136,12 +137,20 @@ class CausalEstimator(Decisions, Estimator):
             Sampling weights. Only their ratios matter, and a row of weight 0 is left out.
         groups : array-like of shape (n_samples,), optional
             Clusters. Subsamples, folds and standard errors keep each one whole.
+        frequency : array-like of shape (n_samples,), optional
+            How many alike units each row stands for. The fit is that of the repeated rows.
         propensity : float, array-like of shape (n_samples,), mapping or frame, optional
             The known probability of treatment; or of each arm, by its label.
         """
         return self._fit_sample(
             self._read_sample(
-                X, y, treatment, sample_weight=sample_weight, groups=groups, propensity=propensity
+                X,
+                y,
+                treatment,
+                sample_weight=sample_weight,
+                groups=groups,
+                frequency=frequency,
+                propensity=propensity,
             )
         )
 
@@ -153,6 +162,7 @@ class CausalEstimator(Decisions, Estimator):
         *,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        frequency: ArrayLike | None = None,
         propensity: Any = None,
     ) -> float:
         """Minus the R-loss on held-out rows, the mean of (y - m - (w - e) tau)^2. Higher is better.
@@ -161,7 +171,13 @@ class CausalEstimator(Decisions, Estimator):
         The arguments are those of `fit`.
         """
         return self._score(
-            X, y, treatment, sample_weight=sample_weight, groups=groups, propensity=propensity
+            X,
+            y,
+            treatment,
+            sample_weight=sample_weight,
+            groups=groups,
+            frequency=frequency,
+            propensity=propensity,
         )
 
     def _score(self, X: Any, y: Any, treatment: Any, **arguments: Any) -> float:

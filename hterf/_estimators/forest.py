@@ -50,10 +50,8 @@ class ForestEstimator(Estimator):
                 f"{n_missing} training rows are in every tree's subsample, so they have no "
                 "out-of-bag estimate. Raise n_estimators or lower max_samples."
             )
-        result = np.empty((len(self._sample.kept), *estimate.shape[1:]))
-        result[self._sample.kept] = model.clipped(estimate, self._model.bound)
-        result[~self._sample.kept] = self._predict_encoded(self._sample.dropped_X)
-        return result
+        left_out = self._predict_encoded(self._sample.dropped_X)
+        return self._sample.to_user_rows(model.clipped(estimate, self._model.bound), left_out)
 
     @property
     def feature_importances_(self) -> np.ndarray:

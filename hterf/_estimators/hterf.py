@@ -93,12 +93,14 @@ class HTERF(CausalEstimator, IntervalForest):
             A row sums to 1 over each arm. The effect is the weighted sum of `centered_y_` over
             the treated, less that over the controls.
         """
-        cells, kept = self._as_grown(self._read(X)), self._sample.kept
+        cells, rows = self._as_grown(self._read(X)), self._sample.rows
         alpha = forest_weights(self._grown, self._subsampling, self._sample, cells, self.n_jobs)
-        if kept.all():
+        if self._sample.source is None and self._sample.kept.all():
             return alpha
-        columns = np.flatnonzero(kept)[alpha.indices]
-        return sparse.csr_array((alpha.data, columns, alpha.indptr), (len(cells.X), len(kept)))
+        entries = alpha.data, np.asarray(rows.kept)[alpha.indices], alpha.indptr
+        alpha = sparse.csr_array(entries, (len(cells.X), rows.n_rows))
+        alpha.sum_duplicates()
+        return alpha
 
     def _fit(self, grower: Grower) -> dict[str, Any]:
         sample = grower.sample
@@ -108,11 +110,9 @@ class HTERF(CausalEstimator, IntervalForest):
                 f'centering must be "forest", None or a regressor, not {self.centering!r}.'
             )
         grown, centered = fit_difference(grower, self.centering, plan)
-        centered_y = np.zeros(len(sample.kept))
-        centered_y[sample.kept] = centered
         effect = model.Ensemble(forest=grown.averaged())
         return {
-            "centered_y_": centered_y,
+            "centered_y_": sample.to_user_rows(centered, 0),
             "_grown": grown,
             "_subsampling": plan.subsampling,
             "_model": model.SumModel.of(effect, **limits_of_inference(sample)),

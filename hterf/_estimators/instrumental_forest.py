@@ -38,6 +38,7 @@ class InstrumentalForest(EffectForest):
         instrument: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        frequency: ArrayLike | None = None,
         propensity: Any = None,
     ) -> Self:
         """Learn the effect of the treatment as a function of X.
@@ -48,7 +49,7 @@ class InstrumentalForest(EffectForest):
             Both required. Each is 0/1, bool or a number.
         propensity : float or array-like of shape (n_samples,), optional
             The known probability of a two-valued instrument's higher value.
-        X, y, sample_weight, groups
+        X, y, sample_weight, groups, frequency
             As for `CausalForest.fit`.
         """
         return self._fit_sample(
@@ -59,6 +60,7 @@ class InstrumentalForest(EffectForest):
                 instrument=instrument,
                 sample_weight=sample_weight,
                 groups=groups,
+                frequency=frequency,
                 propensity=propensity,
             )
         )
@@ -72,6 +74,7 @@ class InstrumentalForest(EffectForest):
         instrument: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        frequency: ArrayLike | None = None,
         propensity: Any = None,
     ) -> float:
         """Minus the R-loss on held-out rows, as for `CausalForest`. Higher is better."""
@@ -82,6 +85,7 @@ class InstrumentalForest(EffectForest):
             instrument=instrument,
             sample_weight=sample_weight,
             groups=groups,
+            frequency=frequency,
             propensity=propensity,
         )
 

@@ -81,6 +81,7 @@ class CausalSurvivalForest(EffectForest):
         event: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        frequency: ArrayLike | None = None,
         propensity: Any = None,
     ) -> Self:
         """Learn the effect of the treatment as a function of X.
@@ -91,7 +92,7 @@ class CausalSurvivalForest(EffectForest):
             The time to the event, or to censoring: numbers or timedeltas.
         event : array-like of shape (n_samples,)
             Required. 1 where the event was seen. Where the two tie, it comes before the censoring.
-        X, treatment, sample_weight, groups, propensity
+        X, treatment, sample_weight, groups, frequency, propensity
             As for `CausalForest.fit`.
         """
         return self._fit_sample(
@@ -102,6 +103,7 @@ class CausalSurvivalForest(EffectForest):
                 event=event,
                 sample_weight=sample_weight,
                 groups=groups,
+                frequency=frequency,
                 propensity=propensity,
             )
         )
@@ -115,6 +117,7 @@ class CausalSurvivalForest(EffectForest):
         event: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        frequency: ArrayLike | None = None,
         propensity: Any = None,
     ) -> float:
         """Minus the R-loss on held-out rows, as for `CausalForest`. Higher is better."""
@@ -125,6 +128,7 @@ class CausalSurvivalForest(EffectForest):
             event=event,
             sample_weight=sample_weight,
             groups=groups,
+            frequency=frequency,
             propensity=propensity,
         )
 

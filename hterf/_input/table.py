@@ -47,6 +47,8 @@ def is_from(library: str, value: Any, *classes: str) -> bool:
 
 def read_table(X: Any) -> InputTable:
     """Wrap X, which has one row per unit."""
+    if isinstance(X, InputTable):
+        return X
     if isinstance(X, np.ndarray):
         return _array_table(X)
     if isinstance(X, (list, tuple)):

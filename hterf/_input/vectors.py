@@ -119,7 +119,7 @@ class Rows(NamedTuple):
         """Refuse a pandas object of the right length whose rows are labelled otherwise."""
         if self.labels is None or not is_from("pandas", data, "Series", "DataFrame"):
             return
-        if data.index.equals(self.labels):
+        if len(data) != self.n_rows or data.index.equals(self.labels):
             return
         # Equal labels can still compare unequal as indexes, when their dtypes differ.
         for row, (found, wanted) in enumerate(zip(data.index, self.labels, strict=True)):
