@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
+from hterf._causal.dose import Dose
 from hterf._estimators.regression import RegressionForest
 from hterf._inference.estimates import Floats
 from hterf._input.table import InputTable, read_table
@@ -89,16 +90,18 @@ class EconMLAdapter:
                 "This estimator has no intervals for effects averaged over confounders. Use "
                 "CausalForest, or pass the columns of W in X too."
             )
-        if np.count_nonzero(contrast) > 1 or self._bends(T0, T1):
-            raise ValueError(
-                "Intervals are for an arm against the control, or for a dose's slope, and T1 "
-                "against T0 is neither. Leave out T0 for arms, or both for a dose."
-            )
+        if np.count_nonzero(contrast) > 1:
+            raise ValueError("Intervals are for an arm against the control. Leave out T0.")
         k = int(np.abs(contrast).argmax())
+        if self._bends(T0, T1):
+            if self._given_x is None:
+                raise ValueError("The response bends. Use estimator_.dose_response for intervals.")
+            ends = self.estimator_.predict_gain_interval(_as_table(X), [T0, T1], 1 - alpha)
+            return ends[:, 0, 0], ends[:, 0, 1]
         if self._given_x is None:
             average = self._average(k, level=1 - alpha)
             ends = np.column_stack(
-                [_for_each_row(X, end) for end in (average.lower, average.upper)]
+                [_for_each_row(X, average.lower), _for_each_row(X, average.upper)]
             )
         else:
             ends = self.estimator_.predict_interval(_as_table(X), level=1 - alpha)
@@ -112,9 +115,18 @@ class EconMLAdapter:
         return list(self.estimator_.treatments_) if self.estimator_._sample.uptake is None else []
 
     def _bends(self, before: Any, after: Any) -> bool:
+        """Whether these are two doses, between which the slope does not give the effect."""
         if self._labels() or before is None or after is None:
             return False
-        return self.estimator_._study().response is not None
+        study = self.estimator_._study()
+        if study.response is not None or not isinstance(study.treatment, Dose):
+            return study.response is not None
+        if study.treatment.basis.bend(study.residual) is not None:
+            raise ValueError(
+                "The response to the dose bends, and given X alone only its slope is fitted. Pass "
+                "the columns of W in X too, or leave out T0 and T1 for the slope."
+            )
+        return False
 
     def _contrast(self, before: Any, after: Any) -> Floats:
         """The weight of each of the estimator's effects in the step from `before` to `after`."""

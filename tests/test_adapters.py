@@ -76,9 +76,13 @@ def test_a_dose(data):
     adapter.fit(2 * dose + data.z + noise, dose, X=X, W=data[["z"]])
     assert_allclose(adapter.effect(X[:3]), 2, atol=0.2)
     assert_allclose(adapter.effect(X[:3], T0=4, T1=1), -6, atol=0.6)
-    for columns in {"X": X}, {"W": X}, {"X": X, "W": data[["z"]]}:
+    for columns in {"W": X}, {"X": X}:
         adapter.fit((dose - 3) ** 2 + noise, dose, **columns)
         assert_allclose(adapter.effect(X[:3], T0=3, T1=5), 4, atol=0.7)
+    assert_allclose(np.mean(adapter.effect_interval(X[:3], T0=3, T1=5), axis=0), 4, atol=0.7)
+    adapter.fit((dose - 3) ** 2 + noise, dose, X=X, W=data[["z"]])
+    with pytest.raises(ValueError, match="bends"):
+        adapter.effect(X, T0=3, T1=5)
 
 
 def test_a_refused_fit_leaves_the_last_one_whole(data):

@@ -45,7 +45,8 @@ def _read_column(entry: Any) -> Column:
     check(all(low < high for low, high in pairwise(map(label_order, levels))), part, levels)
     for text in texts:
         check(all(isinstance(item, str) for item in listed(text, part)), part, text)
-    return Column(name, kind, levels, zoned, *map(tuple, texts))
+    spellings, omitted = map(tuple, texts)
+    return Column(name, kind, levels, zoned, spellings, omitted)
 
 
 def _with_optional(entry: Any, names: str, optional: str) -> list[Any]:
