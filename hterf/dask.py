@@ -1,41 +1,46 @@
 """Fit and score on a Dask DataFrame that no one machine holds."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from inspect import signature
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.utils import check_random_state
 
-from hterf._estimators.causal_forest import CausalForest
+from hterf._estimators.effect_forest import EffectForest
+from hterf._estimators.forest import describe
 from hterf._estimators.hterf import HTERF
-from hterf._inference.averages import TARGETS
-from hterf._inference.estimates import Estimate
-from hterf._inference.pooling import Average, pooled_average, pooled_model, pooled_schema
+from hterf._inference.averages import check_choice
+from hterf._inference.estimates import Estimate, Statistic
+from hterf._inference.pooling import pooled_average, shard_average
+from hterf._inference.tables import Estimates, Refusal, attempt, granted
 from hterf._input.arguments import count
-from hterf._input.column import as_label
-from hterf._input.sample import Sample, causal_sample
-from hterf._input.schema import Schema
+from hterf._input.sample import Sample
 from hterf._input.values import show, show_all
 from hterf._scoring.file_format import Contents
-from hterf._scoring.model import SumModel, check_level
+from hterf._scoring.model import check_level
+from hterf._scoring.pooling import pooled_contents
 from hterf._scoring.scorer import Scorer, as_scorer
 
 try:
     import dask
     import dask.dataframe as dd
     import pandas as pd
-    from dask.dataframe.dispatch import concat
-    from dask.sizeof import sizeof
+
+    from hterf._shards import Piece, joined, split_partition, spread_alike_rows
 except ImportError as error:
     raise ImportError('hterf.dask needs Dask: pip install "dask[dataframe,distributed]"') from error
 
 __all__ = ["ShardedFit", "fit", "predict", "predict_interval"]
 
 _ROWS_PER_SHARD = 1_000_000
+
+
+type _Averages = dict[str, list[list[Statistic] | Refusal]]  # by target, and then by effect
 
 
 @dataclass(frozen=True)
@@ -53,53 +58,69 @@ class ShardedFit:
     scorer: Scorer
     shard_rows: tuple[int, ...]
     _shares: np.ndarray = field(repr=False)
-    _averages: list[dict[str, Average | str]] = field(repr=False)
+    _averages: list[_Averages] = field(repr=False)
 
-    def average_effect(self, target: str = "all", *, level: float = 0.95) -> Estimate:
-        """Pool the shards' doubly robust averages. The arguments are as for one forest's."""
-        if target not in TARGETS:
-            raise ValueError(f"target must be one of {show_all(TARGETS)}, not {show(target)}.")
-        estimates = []
-        for number, averages in enumerate(self._averages, 1):
-            if isinstance(estimate := averages[target], str):
-                raise ValueError(f"In shard {number} of {len(self._averages)}: {estimate}")
-            estimates.append(estimate)
-        return pooled_average(estimates, self._shares, level, self.scorer._contents.model.bound)
+    def average_effect(self, target: str = "all", *, level: float = 0.95) -> Any:
+        """Pool the shards' doubly robust averages. Arguments and result are as for one forest."""
+        check_choice(target, tuple(self._averages[0]), "target")
+        by_effect = zip(*(averages[target] for averages in self._averages))
+        pooled = [self._pooled(shards, level) for shards in by_effect]
+        if len(pooled) == 1:
+            return granted(pooled[0])
+        return Estimates("arm", dict(zip(self.scorer.treatments[1:], pooled)))
+
+    def _pooled(self, shards: Sequence[Any], level: float) -> Estimate | Refusal:
+        for number, shard in enumerate(shards, 1):
+            if isinstance(shard, Refusal):
+                return Refusal(f"{shard.what} in shard {number} of {len(shards)}", shard.reason)
+        return pooled_average(shards, self._shares, level, self.scorer._contents.model.bound)
 
 
 def fit(
-    estimator: CausalForest | HTERF,
+    estimator: EffectForest | HTERF,
     data: dd.DataFrame,
     *,
     y: Hashable,
     treatment: Hashable,
+    instrument: Hashable | None = None,
+    event: Hashable | None = None,
     features: Sequence[Hashable] | None = None,
     sample_weight: Hashable | None = None,
+    frequency: Hashable | None = None,
     groups: Hashable | None = None,
-    propensity: Hashable | float | None = None,
+    propensity: Any = None,
     n_shards: int | None = None,
 ) -> ShardedFit:
-    """Deal the rows into random shards, fit a copy of a forest on each, and average the copies.
+    """Divide the rows into random shards, fit a copy of a forest on each, and average the copies.
 
     Parameters
     ----------
-    estimator : CausalForest or HTERF
+    estimator : CausalForest, DoseForest, InstrumentalForest, CausalSurvivalForest or HTERF
         It is left unfitted. Its `random_state` also decides the shards.
     data : dask.dataframe.DataFrame
-        Its rows may be in any order.
-    y, treatment, sample_weight, groups : column names
-        As in `CausalForest.fit`. A cluster stays whole, even if it spans partitions.
+        Neither the order of its rows nor their partitions change the result.
+    y, treatment, instrument, event, sample_weight, frequency, groups : column names
+        As in the estimator's `fit`. A cluster stays whole, even if it spans partitions.
     features : list of column names, optional
         By default, every column that has no other role.
-    propensity : column name or float, optional
+    propensity : column name or float, or a mapping from each arm to one of those, optional
     n_shards : int, optional
         By default, one for each million rows, which takes a pass over the data to count them.
         Use as few as the workers' memory allows.
     """
-    if not isinstance(estimator, (CausalForest, HTERF)):
-        raise TypeError(f"estimator must be a CausalForest or an HTERF, not {show(estimator)}.")
+    if not isinstance(estimator, (EffectForest, HTERF)):
+        raise TypeError(
+            "estimator must be a CausalForest, a DoseForest, an InstrumentalForest, a "
+            f"CausalSurvivalForest or an HTERF, not {show(estimator)}."
+        )
     _check_frame(data)
-    roles = _Roles.of(data, features, y, treatment, sample_weight, groups, propensity)
+    given = {"y": y, "treatment": treatment, "instrument": instrument, "event": event}
+    given |= {"sample_weight": sample_weight, "frequency": frequency, "groups": groups}
+    roles = _Roles.of(data, features, given, propensity)
+    for role in sorted(
+        roles.named.keys() & ({"instrument", "event"} - signature(estimator.fit).parameters.keys())
+    ):
+        raise TypeError(f"{type(estimator).__name__} takes no {role}. Leave {role}= out.")
     data = data[roles.columns]
     if n_shards is None:
         n_shards = max(1, math.ceil(len(data) / _ROWS_PER_SHARD))
@@ -108,30 +129,44 @@ def fit(
     key, *seeds = random.randint(2**31 - 1, size=1 + n_shards).tolist()
 
     # Every task is deterministic, so Dask can redo what a lost worker held.
-    dealt = [
-        dask.delayed(_deal, nout=n_shards)(partition, groups, n_shards, key, number)
-        for number, partition in enumerate(data.to_delayed())
-    ]
-    shards = [dask.delayed(_Shard)(pieces, roles, k) for k, pieces in enumerate(zip(*dealt))]
-    surveys = [dask.delayed(_survey)(shard, estimator.control) for shard in shards]
-    common = dask.delayed(_agree)(surveys)
+    split = dask.delayed(split_partition, nout=n_shards)
+    pieces = [split(part, roles.features, groups, n_shards, key) for part in data.to_delayed()]
+    if groups is None and n_shards > 1:
+        assigned = treatment if instrument is None else instrument
+        spread = dask.delayed(spread_alike_rows, nout=n_shards)
+        pieces = [spread(shard, assigned, n_shards) for shard in zip(*pieces)]
     copies = (clone(estimator).set_params(random_state=seed, verbose=False) for seed in seeds)
-    fitted = [dask.delayed(_fit_shard)(copy, shard, common) for copy, shard in zip(copies, shards)]
-    (schema, treatments), *results = dask.compute(common, *fitted)
+    tasks = [
+        dask.delayed(_fit_shard)(copy, shard, roles, number, n_shards)
+        for number, (copy, shard) in enumerate(zip(copies, zip(*pieces)), 1)
+    ]
+    contents, averages, shard_rows, weights, strengths = zip(*dask.compute(*tasks))
 
-    models, averages, weights, shard_rows = zip(*results)
-    shares = np.divide(weights, sum(weights))
-    scorer = Scorer(Contents(pooled_model(models, shares), schema, treatments))
-    return ShardedFit(scorer, shard_rows, shares, list(averages))
+    if len(labels := list(dict.fromkeys(shard.treatments for shard in contents))) > 1:
+        raise ValueError(
+            f"Every shard must have the same arms, but they have {show_all(labels)}. Spell each "
+            "arm in one way. If one is rare, lower n_shards or leave its rows out."
+        )
+    precisions = np.multiply(weights, strengths)
+    pooled = pooled_contents(contents, precisions / precisions.sum())
+    metadata = describe(estimator, sum(shard_rows)) | {"n_shards": n_shards}
+    scorer = Scorer(pooled._replace(metadata=metadata))
+    return ShardedFit(scorer, shard_rows, np.divide(weights, sum(weights)), list(averages))
 
 
-def predict(model: Any, data: dd.DataFrame) -> dd.Series:
-    """Score each partition lazily with a Scorer or a fitted forest, keeping the index of `data`."""
+def predict(model: Any, data: dd.DataFrame) -> dd.Series | dd.DataFrame:
+    """Score each partition lazily with a Scorer or a fitted forest, keeping the index of `data`.
+
+    More than two arms give a frame, with a column under each label but the control's.
+    """
     return _map_scorer(_predict, model, data)
 
 
 def predict_interval(model: Any, data: dd.DataFrame, level: float = 0.95) -> dd.DataFrame:
-    """Like `predict`, for intervals: a lazy frame with the columns "lower" and "upper"."""
+    """Like `predict`, for intervals: a lazy frame with the columns "lower" and "upper".
+
+    With more than two arms, those of the arm "coupon" are "coupon_lower" and "coupon_upper".
+    """
     check_level(level)
     return _map_scorer(_predict_interval, model, data, level)
 
@@ -144,14 +179,18 @@ def _map_scorer(function: Any, model: Any, data: dd.DataFrame, *arguments: Any) 
     return data.map_partitions(function, dask.delayed(scorer), *arguments, meta=meta)
 
 
-def _predict(partition: pd.DataFrame, scorer: Scorer) -> pd.Series:
-    name = "effect" if scorer.treatments else "prediction"
-    return pd.Series(scorer.predict(partition, n_jobs=1), partition.index, name=name)
+def _predict(partition: pd.DataFrame, scorer: Scorer) -> pd.Series | pd.DataFrame:
+    effects = scorer.predict(partition, n_jobs=1)
+    if effects.ndim == 1:
+        return pd.Series(effects, partition.index, name=scorer._output_name)
+    return pd.DataFrame(effects, partition.index, list(scorer.treatments[1:]))
 
 
 def _predict_interval(partition: pd.DataFrame, scorer: Scorer, level: float) -> pd.DataFrame:
     ends = scorer.predict_interval(partition, level, n_jobs=1)
-    return pd.DataFrame(ends, partition.index, ["lower", "upper"])
+    prefixes = [""] if ends.ndim == 2 else [f"{arm}_" for arm in scorer.treatments[1:]]
+    names = [prefix + end for prefix in prefixes for end in ("lower", "upper")]
+    return pd.DataFrame(ends.reshape(len(partition), len(names)), partition.index, names)
 
 
 def _check_frame(data: Any) -> None:
@@ -168,109 +207,101 @@ class _Roles:
 
     features: list[Hashable]
     named: dict[str, Hashable]
-    propensity: Any  # a number for all rows, or None
+    propensity: Any  # None; a _Name or a number; or a dict of those, by arm
+    columns: list[Hashable]  # all that are needed
 
     @classmethod
-    def of(cls, data: dd.DataFrame, features: Any, *others: Any) -> _Roles:
-        given = dict(zip(("y", "treatment", "sample_weight", "groups", "propensity"), others))
+    def of(
+        cls, data: dd.DataFrame, features: Any, given: dict[str, Any], propensity: Any
+    ) -> _Roles:
         named = {role: name for role, name in given.items() if name is not None}
-        constant = isinstance(given["propensity"], Real) and given["propensity"] not in data.columns
-        propensity = named.pop("propensity") if constant else None
-        for role, name in named.items():
-            _check_column(data, role, name)
+        used = [_checked(data, role, name) for role, name in named.items()]
+
+        def chance(value: Any) -> Any:
+            if value is None or (isinstance(value, Real) and value not in data.columns):
+                return value
+            used.append(_checked(data, "propensity", value))
+            return _Name(value)
+
+        if isinstance(propensity, Mapping):
+            propensity = {arm: chance(value) for arm, value in propensity.items()}
+        else:
+            propensity = chance(propensity)
         if features is None:
-            features = [name for name in data.columns if name not in named.values()]
+            features = [name for name in data.columns if name not in used]
         if isinstance(features, str):
             raise TypeError(f"features must be a list of column names, such as [{features!r}].")
-        for name in features:
-            _check_column(data, "features", name)
-        return cls(list(features), named, propensity)
+        features = [_checked(data, "features", name) for name in features]
+        return cls(features, named, propensity, list(dict.fromkeys([*features, *used])))
 
-    @property
-    def columns(self) -> list[Hashable]:
-        return list(dict.fromkeys([*self.features, *self.named.values()]))
+    def arguments(self, frame: pd.DataFrame) -> dict[str, Any]:
+        def filled(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {arm: filled(each) for arm, each in value.items()}
+            return frame[value.name] if isinstance(value, _Name) else value
+
+        given = {"X": frame[self.features], "y": None, "treatment": None}
+        given |= {role: frame[name] for role, name in self.named.items()}
+        return given | {"propensity": filled(self.propensity)}
 
 
-def _check_column(data: dd.DataFrame, role: str, name: Any) -> None:
+class _Name(NamedTuple):
+    name: Hashable
+
+
+def _checked(data: dd.DataFrame, role: str, name: Any) -> Hashable:
     if not isinstance(name, (str, Integral, tuple)):
         raise TypeError(f"{role} must name a column of data, not be a {type(name).__name__}.")
     if name not in data.columns:
         raise ValueError(
             f"{role} names {show(name)}, but data's columns are {show_all(list(data.columns), 10)}."
         )
+    return name
 
 
-def _deal(
-    partition: pd.DataFrame, groups: Hashable | None, n_shards: int, key: int, number: int
-) -> list[pd.DataFrame]:
-    """A partition's rows for each shard. A cluster's shard follows from its id alone."""
-    if groups is None:
-        shard = np.random.default_rng([key, number]).integers(n_shards, size=len(partition))
-    else:
-        codes, ids = pd.factorize(partition[groups], use_na_sentinel=False)
-        # One partition may hold as 7.0 or " a" what another holds as 7 or "a".
-        spelled = np.array(["" if pd.isna(id) else str(as_label(id)) for id in ids], object)
-        hashes = pd.util.hash_array(spelled, hash_key=f"{key:016}", categorize=False)
-        shard = (hashes % n_shards).astype(np.intp)[codes]
-    ends = np.bincount(shard, minlength=n_shards).cumsum()[:-1]
-    return [partition.take(rows) for rows in np.split(shard.argsort(kind="stable"), ends)]
-
-
-class _Shard:
-    def __init__(self, pieces: Sequence[pd.DataFrame], roles: _Roles, number: int) -> None:
-        # Dask's concat keeps a category dtype whose levels differ among partitions.
-        self.frame = concat(list(pieces)).reset_index(drop=True)
-        self.roles, self.number = roles, number
-
-    def __sizeof__(self) -> int:
-        """Workers decide by this when to spill to disk."""
-        return sizeof(self.frame)
-
-    def sample(self, **options: Any) -> Sample:
-        arguments = {role: self.frame[name] for role, name in self.roles.named.items()}
-        arguments = {"y": None, "treatment": None, "propensity": self.roles.propensity} | arguments
-        try:
-            return causal_sample(self.frame[self.roles.features], **arguments, **options)
-        except ValueError as error:
-            raise ValueError(
-                f"In shard {self.number + 1}, of {len(self.frame):,} rows: {error} "
-                "If only the shard is too small, lower n_shards."
-            ) from None
-
-
-_Survey = tuple[Schema, tuple[Any, ...]]
-
-
-def _survey(shard: _Shard, control: Any) -> _Survey:
-    """Check a shard as any fit would, and report its columns and treatment labels."""
-    sample = shard.sample(control=control)
-    return sample.schema, sample.treatments
-
-
-def _agree(surveys: list[_Survey]) -> _Survey:
-    schemas, labels = zip(*surveys)
-    if len(pairs := list(dict.fromkeys(labels))) > 1:
+def _read_shard(
+    forest: Any, shard: Piece, roles: _Roles, number: int, n_shards: int
+) -> tuple[Sample, float]:
+    """Its rows, checked as in any fit, and their total weight."""
+    arguments = roles.arguments(shard.frame.reset_index(drop=True))
+    try:
+        sample = forest._read_sample(**arguments)
+    except ValueError as error:
         raise ValueError(
-            f"treatment must have exactly two labels, but shards have {show_all(pairs)}. "
-            "Keep the rows of two arms, and spell each in one way."
-        )
-    return pooled_schema(schemas), labels[0]
+            f"In shard {number}, of {len(shard.frame):,} rows: {error} "
+            "If only the shard is too small, lower n_shards."
+        ) from None
+    if n_shards > 1 and sample.repeats:
+        units = pd.Series(shard.by_unit[sample.kept]).groupby(sample.cluster).nunique()
+        if units.max() > 1:  # its rows differ in their features, so other shards have some
+            raise ValueError(
+                f"Rows with the same {sample.repeats} share their {sample.assigned}, so they "
+                f"repeat a unit, which must stay in one shard. Pass groups={sample.repeats}."
+            )
+    weight = np.ones(len(shard.frame))
+    for role in ("sample_weight", "frequency"):
+        weight *= np.asarray(arguments.get(role, 1), float)
+    return sample, float(weight.sum())
 
 
 def _fit_shard(
-    forest: Any, shard: _Shard, common: _Survey
-) -> tuple[SumModel, dict[str, Average | str], float, int]:
-    """The model, each target's average or why it has none, the total weight and the rows."""
-    sample = shard.sample(schema=common[0], treatments=common[1])
+    forest: Any, pieces: Sequence[Piece], roles: _Roles, number: int, n_shards: int
+) -> tuple[Contents, _Averages, int, float, float]:
+    """The model, its averages, the rows, their total weight, and the instrument's strength."""
     forest = clone(forest)
     forest._is_shard = True
-    forest._fit_sample(sample)
-    averages: dict[str, Average | str] = {}
-    for target in TARGETS:
-        try:
-            averages[target] = Average.of(forest._scores(), target)
-        except ValueError as refusal:
-            averages[target] = str(refusal)
-    name = shard.roles.named.get("sample_weight")
-    weight = len(sample.y) if name is None else shard.frame[name].astype(float).sum()
-    return forest._model, averages, float(weight), len(sample.y)
+    sample, weight = _read_shard(forest, joined(pieces), roles, number, n_shards)
+    study = forest._fit_sample(sample)._study()
+
+    averages: _Averages = {}
+    for arm in range(1, study.n_effects + 1):
+        scores = study.scores(arm)
+        what = "the average effect"
+        what += f" for arm {sample.treatments[arm]!r}" if study.n_effects > 1 else ""
+        for target in scores.parts[0].targets:
+            averages.setdefault(target, []).append(attempt(what, shard_average, scores, target))
+    # An instrumented effect is a ratio. Weighted by its denominator, it pools as two sums do.
+    strength = (
+        1.0 if scores.first_stage is None else np.average(scores.factor**2, weights=scores.weight)
+    )
+    return forest._contents(), averages, len(sample.y), weight, float(strength)

@@ -136,7 +136,11 @@ class ForestEstimator(Estimator):
         result = privacy.with_blurred_knots(result, schema, lambda j: sample.X[:, columns[j]])
         if isinstance(result, model.SumModel) and result.outcomes:
             result = replace(result, outcomes=_finished_outcomes(result.outcomes, sample))
-        return fitted | {"_model": result, "_schema": schema, "_metadata": _describe(self, sample)}
+        return fitted | {
+            "_model": result,
+            "_schema": schema,
+            "_metadata": describe(self, len(sample.y)),
+        }
 
     def _scorer(self) -> Scorer:
         return self._once("scorer", lambda: Scorer(self._contents()))
@@ -215,12 +219,12 @@ def _finished_outcomes(outcomes: model.Outcomes, sample: Sample) -> model.Outcom
     return replace(outcomes, low=low, high=high)
 
 
-def _describe(estimator: Estimator, sample: Sample) -> dict[str, Any]:
+def describe(estimator: Estimator, n_rows: int) -> dict[str, Any]:
     return {
         "release": import_module("hterf").__version__,
         "estimator": type(estimator).__name__,
         "parameters": _plain(estimator.get_params(deep=False)),
-        "n_rows": len(sample.y),
+        "n_rows": n_rows,
         "notes": None,
     }
 

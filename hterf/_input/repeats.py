@@ -90,6 +90,14 @@ def find_repeats(
     return None
 
 
+def in_units(key: np.ndarray, assigned: np.ndarray) -> np.ndarray:
+    """(n,) bool: the rows that `find_repeats` would keep with the others of their key."""
+    sets = _Sets.of(key, assigned)
+    if not len(key) or sets.chance(_MIXING_OF_ROWS) >= FALSE_ALARM:
+        return np.zeros(len(key), bool)
+    return (~sets.mixed | (sets.size**2 <= len(key)))[sets.of_row]
+
+
 def _keys(
     schema: Schema, X: np.ndarray, assigned: np.ndarray, screen: Screen
 ) -> Iterator[tuple[str, np.ndarray, float]]:
