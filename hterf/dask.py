@@ -249,7 +249,7 @@ class _Name(NamedTuple):
     name: Hashable
 
 
-def _checked(data: dd.DataFrame, role: str, name: Any) -> Hashable:
+def _checked(data: dd.DataFrame, role: str, name: Any) -> Any:
     if not isinstance(name, (str, Integral, tuple)):
         raise TypeError(f"{role} must name a column of data, not be a {type(name).__name__}.")
     if name not in data.columns:

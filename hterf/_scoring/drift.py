@@ -197,7 +197,7 @@ def _share_changed(hits: np.ndarray, n_rows: np.ndarray) -> bool:
 
 def _beyond_chance(table: np.ndarray) -> bool:
     """The G-test that its two rows have one distribution, with Wilson and Hilferty's cube root."""
-    degrees, filled = np.count_nonzero(table.any(axis=0)) - 1, table > 0
+    degrees, filled = int(table.any(axis=0).sum()) - 1, table > 0
     expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
     statistic = 2 * table[filled] @ np.log(table[filled] / expected[filled])
     variance = 2 / (9 * max(degrees, 1))

@@ -7,7 +7,7 @@ from typing import cast
 
 import numpy as np
 
-from hterf._input.column import Column, label_order
+from hterf._input.column import Column
 from hterf._input.schema import MAX_LEVELS, Schema
 from hterf._scoring.drift import FIRST_BIN, OUTSIDE, Histogram, Profile
 from hterf._scoring.file_format import Contents
@@ -55,8 +55,7 @@ def _pooled_column(versions: Sequence[Column]) -> Column:
             f"Column {first.name!r} has {len(levels):,} levels; the limit is {MAX_LEVELS:,}. "
             "Merge its rare levels or drop it."
         )
-    spellings = tuple(sorted({text for column in known for text in column.spellings}))
-    return replace(first, levels=tuple(sorted(levels, key=label_order)), spellings=spellings)
+    return first.with_labels(levels.union(*(column.spellings for column in known)))
 
 
 def _pooled_counts(

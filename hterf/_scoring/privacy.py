@@ -7,7 +7,7 @@ from itertools import batched, compress
 
 import numpy as np
 
-from hterf._input.column import Column, label_type
+from hterf._input.column import Column, label_type, normal
 from hterf._input.schema import Schema
 from hterf._scoring.forest import SHARED_SETS, Forest
 from hterf._scoring.model import Model, transformed
@@ -62,8 +62,10 @@ def relabelled(model: Model, source: Schema, target: Schema) -> Model:
     origins = {}  # by column: where each level was, or NaN
     for j, (old, new) in enumerate(zip(source.columns, target.columns, strict=True)):
         if old.levels != new.levels:
-            position = {level: k for k, level in enumerate(old.levels)}
-            origins[j] = np.array([position.get(level, np.nan) for level in new.levels], float)
+            position = {normal(level): k for k, level in enumerate(old.levels)}
+            origins[j] = np.array(
+                [position.get(normal(level), np.nan) for level in new.levels], float
+            )
     if not origins:
         return model
 
