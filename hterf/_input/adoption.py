@@ -65,17 +65,22 @@ def _times_in_order(
     """The columns, signed or recoded, in which every row `after` exceeds its row `before`."""
     if len(after) < 2:
         return
-    for sign in (1, -1):
-        for position in np.flatnonzero((sign * X[after] > sign * X[before]).all(axis=0)):
+    later, earlier = X[after], X[before]
+    for sign, in_order in (1, later > earlier), (-1, later < earlier):
+        for position in np.flatnonzero(in_order.all(axis=0)):
             yield int(position), sign * X[:, position]
-    for position, share in shares.items():
+    for coded, share in shares.items():
         if (share[after] > share[before]).all():
-            yield int(position), share
+            # A level that has one arm is in order whatever it means, and so is no evidence.
+            yield int(coded), np.where((share > 0) & (share < 1), share, np.nan)
 
 
 def _decide(unit: np.ndarray, time: np.ndarray, treated: np.ndarray, n_columns: int) -> bool:
     """Whether, beyond chance, each unit's treated rows all come after its controls."""
     order = np.lexsort((~treated, time, unit))
+    order = order[~np.isnan(time[order])]
+    if len(order) < 2:
+        return False
     unit, time, treated = unit[order], time[order], treated[order]
     same_unit = unit[1:] == unit[:-1]
     if (same_unit & treated[:-1] & ~treated[1:]).any():

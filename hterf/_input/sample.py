@@ -333,8 +333,9 @@ def _check_columns(sample: Sample, screen: Screen) -> None:
     ):
         if values is not None:
             check_copies(schema, X, values.astype(np.float64, copy=False), cluster, role)
-    if sample.treatments and sample.propensity is None:
-        check_adoption(schema, X, sample.treated, cluster, screen, sample.assigned)
+    if sample.propensity is None:
+        treated = sample.treated if sample.dose is None else sample.dose > sample.dose.min()
+        check_adoption(schema, X, treated, cluster, screen, sample.assigned)
 
 
 def _read_clusters(rows: Rows, groups: Any) -> np.ndarray | None:

@@ -8,6 +8,7 @@ import numpy as np
 FALSE_ALARM = 1e-3  # a bound on each guard's chance of acting on a coincidence, over all columns
 
 _SPREAD_ROWS = 500
+_FEWEST_UNITS = 5  # a fitted propensity learns what fewer decide
 # Among k sqrt(n) random rows are both rows of k^2 / 2 pairs, if every row has one copy.
 _ROWS_PER_ROOT = 32
 
@@ -17,7 +18,7 @@ class Screen(NamedTuple):
 
     rows: np.ndarray
     ties: np.ndarray  # (p,) bool: some value, or its absence, repeats
-    may_hold_units: np.ndarray  # (p,) bool: some value repeats, and the column is no mere flag
+    may_hold_units: np.ndarray  # (p,) bool: some value repeats, among enough others
 
     @classmethod
     def of(cls, X: np.ndarray) -> Screen:
@@ -26,7 +27,9 @@ class Screen(NamedTuple):
         ordered = np.sort(np.ascontiguousarray(X[rows].T))
         repeats = (ordered[:, 1:] == ordered[:, :-1]).any(axis=1)
         n_steps = np.count_nonzero(ordered[:, 1:] > ordered[:, :-1], axis=1)
-        return cls(rows, repeats | np.isnan(ordered[:, -2]), repeats & (n_steps > 1))
+        return cls(
+            rows, repeats | np.isnan(ordered[:, -2]), repeats & (n_steps >= _FEWEST_UNITS - 1)
+        )
 
 
 def spread(rows: np.ndarray) -> np.ndarray:

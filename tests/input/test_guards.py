@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy.special import expit
 
+import hterf
 from hterf._input.sample import causal_sample, dose_sample, instrument_sample, survival_sample
 
 N = 2000
@@ -156,6 +157,14 @@ def test_copies_are_found_where_no_column_tells_rows_apart():
     assert_array_equal(causal_sample(coarse[:, :4] > 0, Y[unit], W[unit]).cluster, unit)
 
 
+def test_repeated_customers_get_the_fit_that_groups_gives():
+    unit = ROW % 100
+    arguments = X.to_numpy()[unit], Y[unit] + U, W[unit]
+    forest = hterf.CausalForest(32, random_state=0, n_jobs=1)
+    found = forest.fit(*arguments).average_effect()
+    assert str(found) == str(forest.fit(*arguments, groups=unit).average_effect())
+
+
 def test_a_few_units_are_refused():
     unit = ROW % 30
     with pytest.raises(ValueError, match=r"same 'x0' share their treatment, in 30 sets.*groups="):
@@ -193,8 +202,9 @@ ADOPTED = RNG.integers(2, 26, 100)[UNIT] <= PERIOD
     ],
 )
 def test_staggered_adoption_is_refused(unit, period, groups):
-    with pytest.raises(ValueError, match="columns 'unit' and 'period' decide the treatment"):
-        causal_sample(X.assign(unit=unit, period=period), Y, ADOPTED, groups=groups)
+    for read in every_study(X.assign(unit=unit, period=period), Y, ADOPTED, groups=groups):
+        with pytest.raises(ValueError, match="columns 'unit' and 'period' decide the"):
+            read()
 
 
 def test_panels_with_overlap_are_honest():
@@ -202,6 +212,8 @@ def test_panels_with_overlap_are_honest():
     causal_sample(panel, Y, W, groups=UNIT)
     causal_sample(panel, Y, expit((PERIOD - 10) / 3) > U)
     causal_sample(X.assign(size=U[UNIT], period=PERIOD), Y, ADOPTED, groups=UNIT)
+    by_school = X.assign(age=(80 * U).round(), school=pd.Categorical(UNIT))
+    causal_sample(by_school, Y, W[UNIT], groups=UNIT)
 
 
 def honest_sample(seed, randomised):
@@ -216,6 +228,7 @@ def honest_sample(seed, randomised):
         lambda: pd.Categorical(rng.integers(rng.choice([3, 12, 100]), size=n)),
         lambda: np.where(rng.random(n) < 0.3, np.nan, rng.lognormal(size=n).round(1)),
         lambda: rng.normal(size=n)[cluster],
+        lambda: pd.Categorical(cluster),
     ]
     allowed = rng.choice(len(kinds), 3)
     frame = pd.DataFrame({f"x{j}": kinds[rng.choice(allowed)]() for j in range(p)})
