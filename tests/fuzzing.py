@@ -26,6 +26,7 @@ from hterf._scoring.container import CHECKSUM, PREFIX, seal
 from hterf._scoring.drift import Profile
 from hterf._scoring.file_format import Contents, from_bytes, to_bytes
 from hterf._scoring.forest import Cells
+from hterf._scoring.outcomes import predict_outcomes
 from hterf._scoring.shapley import Background
 
 MEMORY_CAP = 1 << 30
@@ -166,7 +167,7 @@ def exercise(rng, contents):
         scorer.predict_one(dict.fromkeys(scorer.feature_names))
         for call in (
             lambda: model.predict_interval(fitted, cells, 0.9, 1),
-            lambda: model.predict_outcomes(fitted, cells, doses, 1),
+            lambda: predict_outcomes(fitted, cells, doses, 1),
             lambda: (scorer.shap_values(blank), scorer.expected_value),
             lambda: (repr(scorer.drift(blank)), scorer.unfamiliar(blank)),
             lambda: scorer.metadata,

@@ -18,6 +18,7 @@ from hterf._input.column import Column
 from hterf._input.schema import Schema
 from hterf._scoring import model as scoring
 from hterf._scoring.forest import Cells
+from hterf._scoring.outcomes import predict_outcomes
 from hterf._scoring.pooling import pooled_model, pooled_schema
 
 dask = pytest.importorskip("dask")
@@ -108,7 +109,7 @@ def test_doses_pool_whatever_their_units_knots_and_terms():
     pooled, _ = pooled_model([line, bent], np.array([0.25, 0.75]))
     for result in (
         lambda model: model.estimate(cells, 1),
-        lambda model: scoring.predict_outcomes(model, cells, [1, 2.5], 1),
+        lambda model: predict_outcomes(model, cells, [1, 2.5], 1),
     ):
         assert_allclose(result(pooled), 0.25 * result(line) + 0.75 * result(bent))
 

@@ -16,7 +16,7 @@ from hterf._learner.learner import Learner
 from hterf._learner.mean import fit_regression
 from hterf._learner.problem import Fit
 from hterf._scoring.forest import Cells
-from hterf._scoring.model import offsets_at
+from hterf._scoring.outcomes import offsets_at
 
 # X decides a dose if it leaves less of its variance: a fit of an exact rule can leave as much.
 LEAST_UNEXPLAINED = 0.03

@@ -14,6 +14,7 @@ from hterf._inference.tables import Estimates
 from hterf._input.sample import Sample, dose_sample
 from hterf._learner.learner import Learner
 from hterf._scoring import model
+from hterf._scoring.outcomes import offsets_at
 
 
 class DoseForest(EffectForest):
@@ -48,7 +49,7 @@ class DoseForest(EffectForest):
         model.check_level(level)
         outcomes, cells, fitted = self.predict_outcomes(X, doses), self._read(X), self._model
         assert fitted.outcomes is not None
-        offsets = model.offsets_at(fitted.outcomes.offsets, fitted.outcomes.doses, doses)
+        offsets = offsets_at(fitted.outcomes.offsets, fitted.outcomes.doses, doses)
         weights = (offsets[1:] - offsets[0]).T ** 2
         variance = fitted.combine(lambda term: term.squared_error(cells, self.n_jobs), weights)
         study = self._study()

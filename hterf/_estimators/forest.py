@@ -21,8 +21,11 @@ from hterf._scoring.container import Path
 from hterf._scoring.drift import Drift, Profile
 from hterf._scoring.file_format import Contents
 from hterf._scoring.forest import Cells
+from hterf._scoring.outcomes import predict_outcomes, with_calibrated_risks
 from hterf._scoring.scorer import NotAvailableError, Scorer, check_is_a_sum
 from hterf._scoring.shapley import Background
+
+CALIBRATION_ROWS = 4096  # to find how far keeping risks within 0 and 1 moves their mean
 
 
 def _is_a_sum(forest: ForestEstimator) -> bool:
@@ -135,7 +138,9 @@ class ForestEstimator(Estimator):
         result = privacy.relabelled(fitted["_model"], source, schema)
         result = privacy.with_blurred_knots(result, schema, lambda j: sample.X[:, columns[j]])
         if isinstance(result, model.SumModel) and result.outcomes:
-            result = replace(result, outcomes=_finished_outcomes(result.outcomes, sample))
+            result = replace(
+                result, outcomes=_finished_outcomes(result, result.outcomes, sample, schema)
+            )
         return fitted | {
             "_model": result,
             "_schema": schema,
@@ -181,7 +186,7 @@ class ForestEstimator(Estimator):
 
     def _predict_outcomes(self, X: Any, doses: Any = None) -> np.ndarray:
         cells = self._read(X)
-        return model.predict_outcomes(self._model, cells, doses, self.n_jobs)
+        return predict_outcomes(self._model, cells, doses, self.n_jobs)
 
 
 class IntervalForest(ForestEstimator):
@@ -210,12 +215,17 @@ def limits_of_inference(sample: Sample) -> dict[str, Any]:
     }
 
 
-def _finished_outcomes(outcomes: model.Outcomes, sample: Sample) -> model.Outcomes:
-    if sample.binary_outcome:
-        rate = np.average(sample.y, weights=sample.weight)
-        return replace(outcomes, softness=min(rate, 1 - rate) / 4)
-    ends = np.array([outcomes.low, outcomes.high])
-    low, high = np.sort(privacy.blurred(ends, privacy.sorted_values(sample.y))).tolist()
+def _finished_outcomes(
+    fitted: model.SumModel, outcomes: model.Outcomes, sample: Sample, schema: Schema
+) -> model.Outcomes:
+    y = sample.y
+    if (outcomes.low, outcomes.high) == (0, 1):
+        rows = np.random.default_rng(0).choice(len(y), min(len(y), CALIBRATION_ROWS), replace=False)
+        cells = Cells.of(privacy.recode(sample.X[rows], sample.schema, schema), schema.n_levels)
+        return with_calibrated_risks(fitted, outcomes, cells, len(y))
+    if (outcomes.low, outcomes.high) != (y.min(), y.max()):
+        return outcomes
+    low, high = privacy.blurred(np.array([y.min(), y.max()]), privacy.sorted_values(y)).tolist()
     return replace(outcomes, low=low, high=high)
 
 

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, reduce
+from functools import reduce
 from itertools import pairwise, starmap
 from typing import Any, ClassVar
 
 import numpy as np
 
 from hterf._input.arguments import share
-from hterf._input.values import show
 from hterf._scoring.bags import bag_moments
 from hterf._scoring.forest import Cells, Forest
 from hterf._scoring.trend import Curve, Trend
@@ -236,59 +235,6 @@ def local_slope(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray
 
 def predict(model: Model, cells: Cells, n_jobs: int | None) -> np.ndarray:
     return clipped(model.estimate(cells, n_jobs), model.bound)
-
-
-def predict_outcomes(model: Model, cells: Cells, doses: Any, n_jobs: int | None) -> np.ndarray:
-    """(rows, arms), whose differences from the control are `predict`; or (rows, doses)."""
-    if isinstance(model, SlopeModel) or model.outcomes is None:
-        raise ValueError(
-            "This model holds effects alone, and no outcomes. HTERF and GRF fit none, and a file "
-            "of format 1 stored none. Fit a CausalForest and save it with this release."
-        )
-    outcomes = model.outcomes
-    values = cache(lambda term: term.mean.predict(cells, n_jobs))
-    baseline = values(outcomes.baseline)[:, None]
-    if outcomes.doses is not None:
-        at_doses = baseline + model.combine(
-            values, offsets_at(outcomes.offsets, outcomes.doses, doses).T
-        )
-        return kept_within(at_doses, outcomes.low, outcomes.high, outcomes.softness)
-    if doses is not None:
-        raise ValueError("This model's treatment is not a dose. Call predict_outcomes(X) alone.")
-    control = baseline + model.combine(values, outcomes.offsets[:1].T)
-    effects = np.pad(clipped(model.combine(values, model.loadings), model.bound), ((0, 0), (1, 0)))
-    # All arms move together, unless they lie further apart than the range is wide.
-    least, most = effects.min(axis=1, keepdims=True), effects.max(axis=1, keepdims=True)
-    low, high = outcomes.low - least, outcomes.high - most
-    middle = (low + high) / 2
-    control = kept_within(
-        control, np.minimum(low, middle), np.maximum(high, middle), outcomes.softness
-    )
-    return np.clip(control + effects, outcomes.low, outcomes.high)
-
-
-def offsets_at(offsets: np.ndarray, knots: Any, doses: Any) -> np.ndarray:
-    """(doses, terms) the rows of `offsets`, interpolated."""
-    span = f"from {knots[0]:g} to {knots[-1]:g}"
-    try:
-        wanted = np.atleast_1d(np.asarray(doses, np.float64))
-    except TypeError, ValueError:
-        wanted = np.empty(0)
-    if doses is None or wanted.ndim != 1 or not len(wanted):
-        raise ValueError(f"doses must be a list of numbers {span}, not {show(doses)}.")
-    if len(outside := wanted[~((knots[0] <= wanted) & (wanted <= knots[-1]))]):
-        raise ValueError(
-            f"The model was fitted on doses {span}, so it says nothing of {outside[0]:g}. "
-            "Ask for doses in that range."
-        )
-    return np.column_stack([np.interp(wanted, knots, column) for column in offsets.T])
-
-
-def kept_within(x: np.ndarray, low: Any, high: Any, softness: float) -> np.ndarray:
-    """A clip whose corners are rounded into hyperbolas, so that it never reaches a bound."""
-    if not softness:
-        return np.clip(x, low, high)
-    return (low + high + np.hypot(x - low, softness) - np.hypot(x - high, softness)) / 2
 
 
 def predict_interval(model: Model, cells: Cells, level: float, n_jobs: int | None) -> np.ndarray:

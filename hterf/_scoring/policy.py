@@ -13,6 +13,7 @@ from hterf._scoring import knapsack, model, rules
 from hterf._scoring.container import Path, write_file
 from hterf._scoring.file_format import Contents
 from hterf._scoring.forest import Cells
+from hterf._scoring.outcomes import predict_outcomes
 from hterf._scoring.payoff import Payoff
 from hterf._scoring.privacy import recode
 
@@ -26,7 +27,7 @@ def effects(
     cells = _cells(fitted, X, schema)
     if fitted.treatments:
         return np.column_stack([np.zeros(len(X)), model.predict(fitted.model, cells, n_jobs)])
-    outcomes = model.predict_outcomes(fitted.model, cells, labels, n_jobs)
+    outcomes = predict_outcomes(fitted.model, cells, labels, n_jobs)
     return outcomes - outcomes[:, :1]
 
 

@@ -14,6 +14,7 @@ from hterf._scoring.container import ModelFileError, Path, read_file, write_file
 from hterf._scoring.drift import Drift
 from hterf._scoring.file_format import Contents, from_bytes, open_bytes, read_contents, to_bytes
 from hterf._scoring.forest import Cells
+from hterf._scoring.outcomes import predict_outcomes
 
 # For a file whose `kind` is not "model", the module whose read(header, arrays) reads it.
 READERS = {"policy": "hterf._scoring.policy_format"}
@@ -104,7 +105,7 @@ class Scorer:
         -------
         ndarray of shape (n_samples, n_arms) or (n_samples, n_doses)
         """
-        return model.predict_outcomes(self._contents.model, self._cells(X), doses, n_jobs)
+        return predict_outcomes(self._contents.model, self._cells(X), doses, n_jobs)
 
     def predict_one(self, row: Mapping[str, Any]) -> float | list[float]:
         """Score one row in microseconds. More than two arms give a list.

@@ -76,3 +76,17 @@ def test_a_model_of_some_columns_takes_those_or_all():
     assert scorer.feature_names == ("x0", "x2", "x4")
     assert_array_equal(scorer.predict(X), expected)
     assert_array_equal(scorer.predict(np.insert(X, [1, 2], 0, axis=1)), expected)
+
+
+@pytest.mark.parametrize("common", [False, True])
+def test_risks_of_rare_events_are_inside_the_range_and_calibrated(common):
+    rng = np.random.default_rng(0)
+    X, w = rng.normal(size=(6000, 3)), rng.integers(2, size=6000)
+    truth = 1 / (1 + np.exp(4.5 - 1.2 * X[:, :1] - 0.5 * X[:, 1:2] - [0, 0.4]))
+    y = rng.random(6000) < truth[np.arange(6000), w]
+    risks = hterf.CausalForest(30, random_state=0).fit(X, y != common, w).predict_outcomes(X)
+    risks = 1 - risks if common else risks
+    assert risks.min() > 0 and risks.max() < 1
+    assert risks[np.arange(6000), w].mean() == pytest.approx(y.mean(), rel=0.05)
+    for third in np.split(risks[:, 0].argsort(), 3):
+        assert risks[third].mean() == pytest.approx(truth[third].mean(), rel=0.2, abs=0.004)

@@ -12,6 +12,7 @@ from hterf._input.schema import Schema
 from hterf._scoring import model, privacy
 from hterf._scoring.file_format import Contents, from_bytes, to_bytes
 from hterf._scoring.forest import Cells
+from hterf._scoring.outcomes import predict_outcomes
 
 rng = np.random.default_rng(0)
 N = 600
@@ -69,8 +70,8 @@ def test_other_levels_change_no_score(kept):
         atol=1e-12,
     )
     assert_allclose(
-        model.predict_outcomes(after, new, None, 1),
-        model.predict_outcomes(before, old, None, 1),
+        predict_outcomes(after, new, None, 1),
+        predict_outcomes(before, old, None, 1),
         atol=1e-12,
     )
 
