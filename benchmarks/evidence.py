@@ -1,8 +1,8 @@
-"""Coverage of the intervals for lifts, contrasts, hidden confounding and other populations.
+"""Coverage of the intervals for lifts, contrasts, doses, hidden confounding and other populations.
 
     python benchmarks/evidence.py [--replications 500]
 
-Each replication fits the default CausalForest to 1,000 confounded rows, without a propensity.
+Each replication fits default forests to 1,000 confounded rows, without a propensity.
 """
 
 import argparse
@@ -52,6 +52,18 @@ def three_arms(rng):
     return {"All pairs of three arms at once": all(hits)}
 
 
+def dose(rng):
+    """The mean outcome at dose d is 1 + d + d^2 / 2."""
+    X = rng.normal(size=(N_ROWS, 5))
+    d = X[:, 1] / 2 + rng.normal(size=N_ROWS)
+    y = 1 + X[:, 1] + np.sin(2 * X[:, 2]) + d * (1 + X[:, 0] / 2) + d**2 / 2
+    forest = hterf.DoseForest(random_state=0, n_jobs=1)
+    curve = forest.fit(X, y + rng.normal(size=N_ROWS), treatment=d).dose_response([-1, 0, 1.5])
+    return {
+        f"Mean outcome at dose {d:g}": covers(each, 1 + d + d**2 / 2) for d, each in curve.items()
+    }
+
+
 def hidden_confounder(rng, gap=0.15, loading=0.5):
     """u = +-1 moves the propensity by gap and y by loading, which attains the bound."""
     X, hidden = rng.normal(size=(N_ROWS, 5)), rng.choice([-1, 1], N_ROWS)
@@ -72,7 +84,7 @@ def main():
     parser.add_argument("--replications", type=int, default=500)
     hits = defaultdict(list)
     for seed in range(parser.parse_args().replications):
-        for design in (two_arms, three_arms, hidden_confounder):
+        for design in (two_arms, three_arms, dose, hidden_confounder):
             for name, hit in design(np.random.default_rng(seed)).items():
                 hits[name].append(hit)
     print_header("Evidence", "95% intervals.", "Interval", "Coverage")

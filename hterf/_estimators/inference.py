@@ -266,6 +266,7 @@ class Inference:
         collect: type[Results] = ByArm,
     ) -> Any:
         """The result for a study's one effect, or a mapping with that of each arm."""
+        check_is_fitted(self)
         other = 0 if versus is None else self._position(versus)
         if self._study().n_effects == 1:
             return granted(attempt(what, compute, self._scores(1 - other, other)))

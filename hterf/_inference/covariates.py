@@ -71,8 +71,10 @@ def _lists_columns(sample: Sample, columns: Any) -> bool:
     """Whether this is a list of columns, and not one column's values."""
     if not isinstance(columns, Collection) or len(columns) == sample.rows.n_rows:
         return False
-    holds_data = any(isinstance(each, Collection) and not isinstance(each, str) for each in columns)
-    return holds_data or len(columns) <= len(sample.schema.columns)
+    names = sample.schema.names
+    return len(columns) <= len(names) or any(
+        each in names if isinstance(each, str) else isinstance(each, Collection) for each in columns
+    )
 
 
 def _covariate(name: str, values: Values) -> Covariate:
@@ -142,7 +144,9 @@ def design_of(sample: Sample, columns: Any, rows: Codes) -> Design:
     if len(order) > len(rows):
         raise ValueError(f"columns gives {len(order):,} terms for {len(rows):,} rows. Name fewer.")
     if repeated := [name for name, times in Counter(order).items() if times > 1]:
-        raise ValueError(f"In columns, {show(repeated[0])} stands twice. Rename or drop one.")
+        raise ValueError(
+            f"In columns, {show(repeated[0])} stands twice. Drop one, or name each in a dict."
+        )
     for name, values in terms:
         if np.count_nonzero(values != np.median(values[:3].astype(float))) == 1:
             raise ValueError(

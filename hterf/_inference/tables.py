@@ -129,6 +129,9 @@ class Results[T](Report, Mapping[Any, T]):
     def __contains__(self, label: object) -> bool:
         return label in self._entries
 
+    def __eq__(self, other: object) -> bool:
+        return self._entries == (other._entries if isinstance(other, Results) else other)
+
     @property
     def refused(self) -> dict[Any, str]:
         """Why, for each label that has no result."""

@@ -15,7 +15,7 @@ from hterf._estimators.wording import effect_name, outcome_name, time_name
 from hterf._inference.averages import average_effect
 from hterf._inference.covariates import SECONDS_PER_DAY, find_column, user_rows
 from hterf._inference.estimates import Codes, Floats
-from hterf._inference.tables import attempt, interval_ends, label_text
+from hterf._inference.tables import attempt, interval_ends, label_text, number_text
 from hterf._input.arguments import count
 from hterf._input.column import Column
 from hterf.plot._drawing import axes, band, check_fitted, chosen_arms, legend, name_rows, zero_line
@@ -42,8 +42,8 @@ def effects(estimator: Any, X: Any = None, *, arm: Any = None, ax: Axes | None =
             edges = np.linspace(columns.min(), columns.max(), 41).tolist()
             ax.hist(values, edges, weights=weight / weight.sum(), label=label, **style)
         else:
-            label = f"{label}: {values[0]:.3g} for every row".removeprefix(": ")
-            ax.vlines(values[0], 0, 1, linewidth=6, label=label, **style)
+            label = f"{label}: {number_text(values[0])} for every row".removeprefix(": ")
+            ax.plot(values[[0, 0]], [0, 1], linewidth=6, label=label, **style)
             zero_line(ax, vertical=True)  # which also gives the axis a width
     legend(ax, of_shares=True)
     return ax
@@ -85,6 +85,8 @@ def effect_by(
         label = label or "average effect"
         if left_out := scores.parts[0].unmatched_share:
             label += f", without {left_out:.0%} unmatched rows"
+        if n_blank := np.isnan(ends[0]).sum():
+            label += f" ({n_blank} left blank: unknown)"
         model: dict[str, Any] = {"color": "C1" if len(arms) == 1 else color, "zorder": 3}
         model["label"] = "mean fitted effect" * (index == len(arms) - 1)
         if discrete:
@@ -161,11 +163,12 @@ def _by_bin(
     matched = scores.parts[0].matched
     members = [rows[matched[rows]] for rows in bins]
     estimates = [attempt("", average_effect, scores.take(rows), "all", level) for rows in members]
+    ends = interval_ends(estimates)
     means = [
-        np.average(fitted[rows], weights=scores.weight[rows]) if len(rows) else np.nan
-        for rows in members
+        np.average(fitted[rows], weights=scores.weight[rows]) if known else np.nan
+        for rows, known in zip(members, np.isfinite(ends[0]))
     ]
-    return interval_ends(estimates), means
+    return ends, means
 
 
 def _centers(column: Column, values: Floats, bins: list[Codes]) -> tuple[Any, str]:

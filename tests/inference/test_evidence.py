@@ -11,6 +11,7 @@ import pytest
 from kinds import HOSTILE, KINDS, fitted, study
 from numpy.testing import assert_allclose
 from scipy.special import expit
+from sklearn.exceptions import NotFittedError
 
 import hterf
 
@@ -26,6 +27,7 @@ def test_an_arm_without_overlap_stops_no_other():
     with pytest.raises(ValueError, match=r"arm 'c'.*overlap too little"):
         result["c"]
     assert "overlap too little" in str(result)
+    assert result == fitted("arms").average_effect() != fitted("arms").average_effect(level=0.9)
     assert pd.DataFrame(result.to_records())["estimate"].isna().tolist() == [False, False, True]
     assert near(fitted("arms").average_effect("treated")["c"], 3)
 
@@ -188,6 +190,12 @@ def test_summary_names_a_row_that_dominates():
     wild, weight = data["y"].mask(data["y"].index == 17, 1000), np.arange(2000) > 4
     forest = hterf.CausalForest(20, n_jobs=1).fit(**data | {"y": wild}, sample_weight=weight)
     assert "Row 17 (counting from 0), whose outcome is 1000, dominates" in str(forest.summary())
+
+
+@pytest.mark.parametrize("method", ["balance", "sensitivity", "contrasts", "summary"])
+def test_an_unfitted_estimator_says_so(method):
+    with pytest.raises(NotFittedError):
+        getattr(hterf.CausalForest(), method)()
 
 
 def test_help_shows_no_expanded_numpy_types():
