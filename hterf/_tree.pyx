@@ -15,7 +15,9 @@ from hterf._kernels.traverse cimport (
     MISSING,
     MISSING_LEFT,
     MISSING_RIGHT,
+    NARROW,
     TILE,
+    WIDE,
     Cells,
     Nodes,
     Walk,
@@ -39,6 +41,8 @@ cdef class TreeGrower:
     cdef Searcher searcher
     cdef const double[:, ::1] X, statistics
     cdef const uint16_t[:, ::1] codes
+    cdef Cells cells
+    cdef const Py_ssize_t[::1] places  # of the block's rows in X
     cdef Py_ssize_t max_depth, min_split
 
     cdef int32_t[::1] feature, jump, cover
@@ -48,9 +52,14 @@ cdef class TreeGrower:
     cdef uint32_t* sets
     cdef Py_ssize_t n_nodes, n_words, word_capacity
 
-    def __init__(self, columns, target, limits, cancelled):
-        self.searcher = Searcher(columns, target, limits, cancelled)
-        self.X, self.codes, self.statistics = columns.X, columns.codes, target.statistics
+    def __init__(self, cells, block, target, limits, cancelled):
+        # `cells` has all the rows, and `target` those of the block.
+        self.searcher = Searcher(block, target, limits, cancelled)
+        self.X, self.codes = cells
+        self.cells = cells_of(self.X, self.codes, 0, 0)
+        if self.codes is not None:
+            self.cells.coding = WIDE if FIRST_LEVEL + np.max(block.n_levels) > 32 else NARROW
+        self.places, self.statistics = block.rows, target.statistics
         self.max_depth, self.min_split = limits.max_depth, limits.min_split
 
     def __dealloc__(self):
@@ -59,7 +68,7 @@ cdef class TreeGrower:
     def grow(self, const uint8_t[:, ::1] roles, const uint8_t[:, ::1] usable, seeds):
         """Grow a tree for each row of `roles` (trees, rows) on its `usable` (trees, columns).
 
-        Returns the forest's arrays by name, with the nodes' `z_squared` and `statistics`.
+        Returns the forest's arrays by name, with `z_squared` and the leaves' `statistics`.
         """
         cdef const uint64_t[::1] seed = seeds
         cdef Py_ssize_t tree, row, count, n_ids = 1, n_trees = roles.shape[0]
@@ -75,7 +84,7 @@ cdef class TreeGrower:
         nodes = {name: np.empty(most, np.int32) for name in ("feature", "jump", "cover")}
         nodes |= {name: np.empty(most) for name in ("threshold", "z_squared")}
         nodes["set_start"] = np.empty(most, np.uint32)
-        nodes["statistics"] = np.empty((most, self.statistics.shape[1]))
+        nodes["statistics"] = np.empty((most, self.statistics.shape[0]))
         self.feature, self.jump, self.cover = nodes["feature"], nodes["jump"], nodes["cover"]
         self.threshold, self.z_squared = nodes["threshold"], nodes["z_squared"]
         self.set_start, self.filled = nodes["set_start"], nodes["statistics"]
@@ -184,8 +193,8 @@ cdef class TreeGrower:
         self.set_start[node.index] = MISSING_RIGHT if missing_right else MISSING_LEFT
         # Missing against the rest keeps the leaf's infinite threshold.
         if cut < column.n_present:
-            below = self.X[node.part.rows[column.ids[cut - 1]], feature]
-            above = self.X[node.part.rows[column.ids[cut]], feature]
+            below = self.X[self.places[node.part.rows[column.ids[cut - 1]]], feature]
+            above = self.X[self.places[node.part.rows[column.ids[cut]]], feature]
             middle = below / 2 + above / 2
             self.threshold[node.index] = middle if below <= middle < above else below
 
@@ -201,36 +210,34 @@ cdef class TreeGrower:
         self.set_start[node.index] = start
         for run in self.searcher.runs[:self.searcher.n_runs]:
             if run.begin < run.end and run.right != right_is_larger:
-                code = self.codes[node.part.rows[column.ids[run.begin]], feature]
+                code = self.codes[self.places[node.part.rows[column.ids[run.begin]]], feature]
                 self.sets[start + (code >> 5)] ^= <uint32_t>1 << (code & 31)
         return 0
 
     cdef void fill(self, Py_ssize_t root, const uint8_t* roles) noexcept nogil:
-        """Sum the estimation rows' statistics in every node."""
+        """Sum the estimation rows' statistics in every leaf."""
         cdef Walk walks[TILE]
         cdef int32_t leaves[TILE]
         cdef int32_t rows[TILE]
-        cdef Py_ssize_t row = 0, count, i, k, node, width = self.filled.shape[1]
+        cdef Py_ssize_t row = 0, count, i, k, place, width = self.filled.shape[1]
         cdef Nodes nodes = Nodes(
             &self.feature[0], &self.threshold[0], &self.jump[0], &self.set_start[0], self.sets
         )
-        cdef Cells cells = cells_of(self.X, self.codes, 0, self.X.shape[0])
+        cdef Py_ssize_t n_rows = self.places.shape[0]
         memset(&self.filled[root, 0], 0, (self.n_nodes - root) * width * sizeof(double))
-        while row < self.X.shape[0] and not self.searcher.cancelled[0]:
+        while row < n_rows and not self.searcher.cancelled[0]:
             count = 0
-            while count < TILE and row < self.X.shape[0]:
-                walks[count], rows[count] = Walk(row * self.X.shape[1], root, count), row
+            while count < TILE and row < n_rows:
+                walks[count] = Walk(self.places[row] * self.X.shape[1], root, count)
+                rows[count] = row
                 count += roles[row] & ESTIMATES != 0
                 row += 1
             for i in range(count):  # the splits are about to read these rows out of order
-                prefetch(&self.X[rows[i], 0])
-                prefetch(&self.X[rows[i], self.X.shape[1] // 2])
-                prefetch(&self.X[rows[i], self.X.shape[1] - 1])
-            route(&nodes, &cells, walks, count, leaves, self.n_nodes - root)
+                place = self.places[rows[i]]
+                prefetch(&self.X[place, 0])
+                prefetch(&self.X[place, self.X.shape[1] // 2])
+                prefetch(&self.X[place, self.X.shape[1] - 1])
+            route(&nodes, &self.cells, walks, count, leaves, self.n_nodes - root)
             for i in range(count):
                 for k in range(width):
-                    self.filled[leaves[i], k] += self.statistics[rows[i], k]
-        for node in range(self.n_nodes - 1, root - 1, -1):
-            i = node + self.jump[node]
-            for k in range(width if i > node else 0):
-                self.filled[node, k] = self.filled[i, k] + self.filled[i + 1, k]
+                    self.filled[leaves[i], k] += self.statistics[k, rows[i]]

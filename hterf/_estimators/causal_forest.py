@@ -17,16 +17,19 @@ class CausalForest(EffectForest):
 
     Parameters
     ----------
-    n_estimators : int, default=150
-        The trees in the main forest. Boosting may add smaller forests.
+    n_estimators : int, optional
+        The trees in the main forest. Boosting may add smaller forests. By default 150, and
+        fewer on many rows.
     modifiers : list of str or int, optional
         The columns that the effect may depend on. It is then the mean effect given those, and a
         saved model needs no others. All of X is still adjusted for.
     max_samples : float, optional
         The share of the rows, or of the clusters, that each tree draws without replacement. By
-        default it follows from the number of rows.
-    honest_fraction : float, default=0.5
-        The share of that subsample which chooses the splits. The rest fills the leaves.
+        default 0.7. On many rows, unless this or `honest_fraction` is given, a tree is split on
+        one block of the rows and filled by all the others, which is far quicker.
+    honest_fraction : float, optional
+        The share of that subsample which chooses the splits, by default 0.5. The rest fills the
+        leaves.
     min_samples_leaf : int, optional
         The fewest splitting rows of each arm in a leaf. By default it grows with the rows.
     max_features : int, float, "sqrt" or "log2", optional
@@ -56,11 +59,11 @@ class CausalForest(EffectForest):
 
     def __init__(
         self,
-        n_estimators: int = 150,
+        n_estimators: int | None = None,
         *,
         modifiers: Any = None,
         max_samples: float | None = None,
-        honest_fraction: float = 0.5,
+        honest_fraction: float | None = None,
         min_samples_leaf: int | None = None,
         max_features: float | str | None = None,
         max_depth: int | None = None,

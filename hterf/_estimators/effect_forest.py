@@ -15,7 +15,7 @@ from hterf._forest.grow import Grower, Plan
 from hterf._inference.covariates import find_column
 from hterf._input.sample import Sample
 from hterf._input.values import show
-from hterf._learner.plans import BALANCE, leaf_size, subsample
+from hterf._learner.plans import ON_FEW_ROWS, effect_plan
 from hterf._scoring.model import SumModel
 
 
@@ -26,11 +26,11 @@ class EffectForest(CausalEstimator, IntervalForest):
 
     def __init__(
         self,
-        n_estimators: int = 150,
+        n_estimators: int | None = None,
         *,
         modifiers: Any = None,
         max_samples: float | None = None,
-        honest_fraction: float = 0.5,
+        honest_fraction: float | None = None,
         min_samples_leaf: int | None = None,
         max_features: float | str | None = None,
         max_depth: int | None = None,
@@ -77,8 +77,8 @@ class EffectForest(CausalEstimator, IntervalForest):
         }
 
     def _plan(self, n_rows: int, n_columns: int) -> Plan:
-        share, leaf = subsample(n_rows, 0.7), leaf_size(n_rows, 3)
-        return plan_of(self, n_columns, min_share=BALANCE, max_samples=share, min_samples_leaf=leaf)
+        unset = {name for name in ON_FEW_ROWS if getattr(self, name) is None}
+        return effect_plan(n_rows, plan_of(self, n_columns, **ON_FEW_ROWS), unset)
 
     def _limited(self, fitted: Fitted, sample: Sample) -> SumModel:
         """The model, with what is known of its results' range."""

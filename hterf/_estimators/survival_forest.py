@@ -39,13 +39,13 @@ class CausalSurvivalForest(EffectForest):
 
     def __init__(
         self,
-        n_estimators: int = 150,
+        n_estimators: int | None = None,
         *,
         horizon: Any = None,
         estimand: str = "rmst",
         modifiers: Any = None,
         max_samples: float | None = None,
-        honest_fraction: float = 0.5,
+        honest_fraction: float | None = None,
         min_samples_leaf: int | None = None,
         max_features: float | str | None = None,
         max_depth: int | None = None,

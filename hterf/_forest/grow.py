@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -12,10 +13,18 @@ from joblib.parallel import ThreadingBackend, get_active_backend
 from tqdm import tqdm
 
 from hterf._forest.blas import one_blas_thread
-from hterf._forest.sampling import Stream, Subsampling, Units, draw_roles, random_keys
-from hterf._forest.sorting import SortedColumns, sort_columns
+from hterf._forest.sampling import (
+    N_FOLDS,
+    Stream,
+    Subsampling,
+    Units,
+    block_count,
+    draw_roles,
+    random_keys,
+)
+from hterf._forest.sorting import SortedBlock, Summary, sort_block
 from hterf._input.sample import Sample
-from hterf._kernels.nodes import depths
+from hterf._kernels.nodes import depths, sum_children
 from hterf._scoring.forest import Cells, Forest
 from hterf._scoring.threads import configured_jobs, map_threads, worth_sharing
 from hterf._splitter import Criterion
@@ -24,6 +33,7 @@ from hterf._tree import TreeGrower
 NO_LIMIT = 2**31 - 1
 SECONDS_BEFORE_PROGRESS = 2
 CELLS_PER_WALK = 2  # growing a tree on so many takes about as long as a walk down one
+ROWS_PER_RUN = 1 << 15
 ROWS_PER_BATCH = 1 << 18  # trees x rows: enough to hide Python's share, and still cache-sized
 
 
@@ -34,10 +44,22 @@ class Target:
     criterion: Criterion
     outcome: np.ndarray  # float64, on a scale near 1
     weight: np.ndarray  # float64, positive
-    statistics: np.ndarray  # (rows, k) float64, summed over each node's estimation rows
+    summands: Callable[[Target], list[np.ndarray]]  # what is summed over a node's estimation rows
     solve: Callable[[np.ndarray, np.ndarray], np.ndarray]  # (jump, sums) -> (nodes, outputs)
     treated: np.ndarray | None = None  # bool; the leaf size then holds for each arm
     dose: np.ndarray | None = None  # float64; if given, split on GRF's pseudo-outcomes
+    variance: np.ndarray | None = None  # of weight x outcome, if that is not weight^2
+
+    @cached_property
+    def statistics(self) -> np.ndarray:
+        """(k, rows) float64."""
+        return np.array(self.summands(self))
+
+    def rows(self, rows: slice | np.ndarray) -> Target:
+        arrays = {
+            name: vars(self)[name] for name in ("outcome", "weight", "treated", "dose", "variance")
+        }
+        return replace(self, **{name: a[rows] for name, a in arrays.items() if a is not None})
 
 
 @dataclass(frozen=True)
@@ -55,6 +77,8 @@ class Plan:
     subsampling: Subsampling
     limits: Limits
     column_chance: np.ndarray | None = None  # (columns,) chance that a tree may use the column
+    # In each turn of the blocks, all but the first tree keep to these columns, if there are any.
+    focus: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,17 +134,60 @@ class Progress(tqdm):
     monitor_interval = 0  # no thread of its own
 
 
+class Block(NamedTuple):
+    columns: SortedBlock
+    units: Units
+
+
 class Grower:
-    """Grows all the forests of one fit. They share sorted columns, a seed and a progress bar."""
+    """Grows all the forests of one fit. They share sorted columns, folds and a progress bar."""
 
     def __init__(self, sample: Sample, seed: int, n_jobs: int | None, progress: tqdm) -> None:
         self.sample, self.n_jobs, self.progress = sample, n_jobs, progress
         self.units = Units.of(sample.treated, sample.cluster)
-        self._seeds = np.random.default_rng(seed)
+        self._seed, self._seeds = seed, np.random.default_rng(seed)
 
     @cached_property
-    def columns(self) -> SortedColumns:
-        return sort_columns(self.sample.X, self.sample.schema.n_levels, self.n_jobs)
+    def cells(self) -> Cells:
+        return Cells.of(self.sample.X, self.sample.schema.n_levels)
+
+    @cached_property
+    def fold(self) -> np.ndarray:
+        """(rows,) uint8, for all that is cross-fitted."""
+        return self.units.partition(N_FOLDS, [self._seed, Stream.FOLDS])
+
+    @cached_property
+    def whole(self) -> Block:
+        """All the rows as one block."""
+        X, n_levels = self.sample.X, self.sample.schema.n_levels
+        return Block(sort_block(X, n_levels, np.arange(len(X)), self.n_jobs), self.units)
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        """Random blocks of whole units. Each has at least two of every stratum."""
+        X, n_levels = self.sample.X, self.sample.schema.n_levels
+        n_blocks = min(block_count(len(X)), int(np.diff(self.units.edges).min()) // 2)
+        if n_blocks <= 1:
+            return [self.whole]
+        block_of_row = self.units.partition(n_blocks, [self._seed, Stream.BLOCKS])
+
+        def block(number: int) -> Block:
+            rows = np.flatnonzero(block_of_row == number)
+            return Block(sort_block(X, n_levels, rows, 1), self.units.among(rows))
+
+        return list(map_threads(block, range(n_blocks), self.n_jobs))
+
+    @property
+    def summary(self) -> Summary:
+        return Summary.of([block.columns for block in self.blocks])
+
+    def map_rows[Result](self, function: Callable[[slice], Result]) -> Iterator[Result]:
+        """On runs of rows that fit the cache. No run depends on the threads, so no sum does."""
+        n_rows = len(self.sample.X)
+        runs = batches(range(n_rows), ROWS_PER_RUN)
+        return map_threads(
+            function, [slice(run.start, run.stop) for run in runs], self.n_jobs, n_rows
+        )
 
     def next_seed(self) -> int:
         return int(self._seeds.integers(2**31))
@@ -129,7 +196,7 @@ class Grower:
         return Grower(sample, self.next_seed(), self.n_jobs, self.progress)
 
     def out_of_bag(self, grown: Grown) -> np.ndarray:
-        return grown.out_of_bag(self.columns.cells, self.n_jobs)
+        return grown.out_of_bag(self.cells, self.n_jobs)
 
     def grow(self, target: Target, plan: Plan) -> Grown:
         return self.grow_some(target, plan, self.next_seed(), range(plan.n_trees))
@@ -137,30 +204,33 @@ class Grower:
     def grow_some(self, target: Target, plan: Plan, seed: int, trees: range) -> Grown:
         """Those trees of the forest that this seed gives."""
         cancelled = np.zeros(1, np.uint8)
-        grow_batch = _Job(self.columns, self.units, target, plan, seed, cancelled).grow
+        blocks = self.blocks if plan.subsampling.by_block else [self.whole]
+        grow_batch = _Job(self.cells, blocks, target, plan, seed, cancelled).grow
         self.progress.total += len(trees)
-        batches = []
+        parts = []
         try:
-            with closing(self._run(grow_batch, trees)) as results:
+            with closing(self._run(grow_batch, trees, len(blocks))) as results:
                 for batch in results:
-                    batches.append(batch)
+                    parts.append(batch)
                     self.progress.update(batch.forest.n_trees)
         finally:
             cancelled[0] = 1  # the kernels poll it, so that an interrupted fit stops at once
-        return Grown.join(batches)
+        return Grown.join(parts)
 
-    def _run(self, grow_batch: Callable[[range], Grown], trees: range) -> Generator[Grown]:
+    def _run(
+        self, grow_batch: Callable[[range], Grown], trees: range, n_blocks: int
+    ) -> Generator[Grown]:
         """Yield the batches in order. No tree depends on the batch that it falls in."""
         backend, _ = get_active_backend(prefer="threads")
         n_workers = backend.effective_n_jobs(self.n_jobs or -1)  # it heeds a container's quota
         if not isinstance(backend, ThreadingBackend):
-            tasks = map(delayed(grow_batch), _batches(trees, len(trees), n_workers))
+            tasks = map(delayed(grow_batch), batches(trees, len(trees), n_workers))
             yield from Parallel(self.n_jobs or -1, prefer="threads")(tasks)
         else:  # joblib would poll for results every 10 ms
             work = self.sample.X.size * len(trees) // CELLS_PER_WALK
-            most = max(1, ROWS_PER_BATCH // len(self.sample.X))
-            batches = _batches(trees, most, n_workers if worth_sharing(work) else 1)
-            yield from map_threads(grow_batch, batches, n_workers, work)
+            most = max(1, ROWS_PER_BATCH // len(self.sample.X)) if n_blocks == 1 else 1
+            parts = batches(trees, most, n_workers if worth_sharing(work) else 1)
+            yield from map_threads(grow_batch, parts, n_workers, work)
 
 
 @contextmanager
@@ -179,7 +249,7 @@ def open_grower(
         yield Grower(sample, seed, configured_jobs(n_jobs), bar)
 
 
-def _batches(trees: range, most: int, n_workers: int) -> Iterable[range]:
+def batches(trees: range, most: int, n_workers: int = 1) -> Iterable[range]:
     """Equal shares of the trees, the same number for each worker."""
     n_trees = len(trees)
     count = min(n_trees, -(-n_trees // (most * n_workers)) * n_workers)
@@ -190,8 +260,8 @@ def _batches(trees: range, most: int, n_workers: int) -> Iterable[range]:
 class _Job:
     """All that a worker needs in order to grow some of a forest's trees."""
 
-    columns: SortedColumns
-    units: Units
+    cells: Cells
+    blocks: list[Block]
     target: Target
     plan: Plan
     seed: int
@@ -199,16 +269,31 @@ class _Job:
     idle: list[TreeGrower] = field(default_factory=list)  # reused, since fresh memory is slow
 
     def grow(self, trees: range) -> Grown:
-        keys = random_keys([self.seed, Stream.COLUMNS], trees, 1 + len(self.columns.order))
+        if len(self.blocks) == 1:
+            return self._grow_on(0, trees)
+        turns = [((self.seed + tree) % len(self.blocks), range(tree, tree + 1)) for tree in trees]
+        return Grown.join([self._grow_on(*turn) for turn in turns])
+
+    def _grow_on(self, number: int, trees: range) -> Grown:
+        (columns, units), n_rows = self.blocks[number], len(self.cells.X)
+        keys = random_keys([self.seed, Stream.COLUMNS], trees, 1 + len(columns.order))
         chance = 1.0 if self.plan.column_chance is None else self.plan.column_chance
         usable = (keys[:, 1:] < chance * 2.0**32).view(np.uint8)
-        roles = draw_roles(self.units, self.plan.subsampling, self.seed, trees)
+        if self.plan.focus and trees.start % len(self.blocks):
+            usable[:] = np.isin(np.arange(usable.shape[1]), list(self.plan.focus))
+        roles = draw_roles(units, self.plan.subsampling, self.seed, trees)
         try:
             grower = self.idle.pop()
         except IndexError:
-            grower = TreeGrower(self.columns, self.target, self.plan.limits, self.cancelled)
+            target = self.target.rows(columns.rows)
+            grower = TreeGrower(self.cells, columns, target, self.plan.limits, self.cancelled)
         nodes = grower.grow(roles, usable, keys[:, 0].astype(np.uint64))
-        self.idle.append(grower)
+        if len(self.blocks) == 1:
+            self.idle.append(grower)
         z_squared, sums = nodes.pop("z_squared"), nodes.pop("statistics")
+        sum_children(nodes["jump"], sums)
         forest = Forest(**nodes, value=self.target.solve(nodes["jump"], sums))
+        if len(columns.rows) < n_rows:
+            own, roles = roles, np.zeros((len(trees), n_rows), np.uint8)
+            roles[:, columns.rows] = own
         return Grown(forest, z_squared, np.packbits(roles, axis=1, bitorder="little"), self.seed)

@@ -1,5 +1,6 @@
-"""Subsamples, honest halves and folds. All of them draw whole clusters, within arms."""
+"""Subsamples, honest halves, blocks and folds. All of them draw whole clusters, within arms."""
 
+import math
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from itertools import pairwise
@@ -12,15 +13,18 @@ from hterf._kernels.search import Role
 # A stratum must survive being halved for a little bag and halved again for honesty.
 LEAST_STRATUM = 4
 N_FOLDS = 5  # for cross-fitting
+LEAST_BLOCK = 5000  # rows
 NEVER_DRAWN = np.iinfo(np.uint32).max
 
 
 class Stream(IntEnum):
-    """What a forest's random keys are for."""
+    """What random numbers are for."""
 
     UNITS = 0
     BAGS = 1
     COLUMNS = 2
+    FOLDS = 3
+    BLOCKS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +54,19 @@ class Units:
     def count(self) -> int:
         return self.edges[-1]
 
+    def partition(self, n_parts: int, seed: int | list[int]) -> np.ndarray:
+        """(rows,) random part numbers, with each stratum's units shared out evenly."""
+        generator = np.random.default_rng(seed)
+        parts = (np.arange(self.count) % n_parts).astype(np.min_scalar_type(n_parts))
+        for begin, end in pairwise(self.edges):
+            generator.shuffle(parts[begin:end])
+        return parts[self.of_row]
+
+    def among(self, rows: np.ndarray) -> Units:
+        """Those of some rows, numbered afresh."""
+        numbers, of_row = np.unique(self.of_row[rows], return_inverse=True)
+        return Units(of_row, tuple(numbers.searchsorted(self.edges).tolist()))
+
 
 @dataclass(frozen=True, eq=False)
 class Subsampling:
@@ -57,6 +74,9 @@ class Subsampling:
     honest_fraction: float | None  # of those, to split on; None: all split and all estimate
     bag_size: int = 1  # above 1, this many trees in a row draw from the same half of the units
     tilt: np.ndarray | None = None  # (units,) relative chances of being drawn
+    # The trees take turns among the blocks. Each draws `fraction` of its block to split on, and is
+    # filled by every row that it did not draw: see `hterf._forest.out_of_bag`.
+    by_block: bool = False
 
     def sizes(self, n_units: int) -> tuple[int, int]:
         """How many of a stratum's units a tree draws, and how many of them it splits on."""
@@ -66,6 +86,11 @@ class Subsampling:
         if self.honest_fraction is None:
             return drawn, drawn
         return drawn, max(1, min(round(self.honest_fraction * drawn), drawn - 1))
+
+
+def block_count(n_rows: int) -> int:
+    """Both the blocks and their rows grow like sqrt(n): 6 of 33,000, and 14 of 71,000."""
+    return max(1, round(math.sqrt(n_rows / LEAST_BLOCK)))
 
 
 def by_weight(
@@ -111,7 +136,9 @@ def draw_roles(units: Units, plan: Subsampling, seed: int, trees: range) -> np.n
         n_drawn, n_splitting = plan.sizes(end - begin)
         lowest = _smallest(own, n_drawn)
         drawn = (own <= lowest[:, -1:]).view(np.uint8)
-        if plan.honest_fraction is None:
+        if plan.by_block:
+            roles[:, begin:end] = drawn * np.uint8(Role.SPLITS)
+        elif plan.honest_fraction is None:
             roles[:, begin:end] = drawn * np.uint8(Role.SPLITS | Role.ESTIMATES)
         else:  # ESTIMATES - 1 is SPLITS
             splits = (own <= _smallest(lowest, n_splitting)[:, -1:]).view(np.uint8)
@@ -125,8 +152,5 @@ def _smallest(keys: np.ndarray, count: int) -> np.ndarray:
 
 
 def assign_folds(sample: Sample, n_folds: int, seed: int) -> np.ndarray:
-    """(rows,) fold numbers, with each stratum's units dealt evenly."""
-    units = Units.of(sample.treated, sample.cluster)
-    generator = np.random.default_rng(seed)
-    dealt = [begin + generator.permutation(end - begin) for begin, end in pairwise(units.edges)]
-    return (np.concatenate(dealt) % n_folds)[units.of_row]
+    """(rows,) fold numbers."""
+    return Units.of(sample.treated, sample.cluster).partition(n_folds, seed).astype(np.intp)

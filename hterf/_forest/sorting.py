@@ -1,10 +1,11 @@
-"""Sorts each column once, for all the forests of a fit."""
+"""Sorts each column of a block of rows once, for all the forests of a fit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from hterf._scoring.forest import Cells
 from hterf._scoring.threads import map_threads
 
 NO_RANK = 2**32 - 1
@@ -14,9 +15,8 @@ SUMMARY_ROWS = 2048
 
 
 @dataclass(frozen=True, eq=False)
-class SortedColumns:
-    X: np.ndarray  # (rows, columns) float64, C order
-    codes: np.ndarray | None  # see Cells
+class SortedBlock:
+    rows: np.ndarray  # (rows,) intp, increasing. The other arrays number the rows within these.
     n_levels: np.ndarray  # (columns,) int32
     # (columns, rows) uint32 row numbers by value, then by row, with NaN last. The top bit marks
     # each change of value; a value's rank is the number of marks up to it.
@@ -30,16 +30,15 @@ class SortedColumns:
     # (columns, at most SUMMARY_ROWS) sorted values, evenly spaced: they stand for the column.
     summary: np.ndarray
 
-    @property
-    def cells(self) -> Cells:
-        return Cells(self.X, self.codes)
 
-
-def sort_columns(X: np.ndarray, n_levels: np.ndarray, n_jobs: int | None) -> SortedColumns:
+def sort_block(
+    X: np.ndarray, n_levels: np.ndarray, rows: np.ndarray, n_jobs: int | None
+) -> SortedBlock:
+    X = X if len(rows) == len(X) else X.take(rows, axis=0)
     n_rows, n_columns = X.shape
     order = np.empty((n_columns, n_rows), np.uint32)
     n_values = np.empty(n_columns, np.intp)
-    places = np.linspace(0, n_rows - 1, min(n_rows, SUMMARY_ROWS)).astype(np.intp)
+    places = _evenly_spaced(n_rows)
     summary = np.empty((n_columns, len(places)))
 
     def sort_group(some: slice) -> None:
@@ -57,8 +56,23 @@ def sort_columns(X: np.ndarray, n_levels: np.ndarray, n_jobs: int | None) -> Sor
     n_lists = np.where(two_valued, 0, 1 + tied).astype(np.uint8)
     flag = np.where(two_valued, np.cumsum(two_valued) - 1, -1).astype(np.int32)
     flags = _pack_flags(X, two_valued, summary[:, 0])
-    codes = Cells.of(X, n_levels).codes
-    return SortedColumns(X, codes, n_levels, order, missing_rank, n_lists, flag, flags, summary)
+    return SortedBlock(rows, n_levels, order, missing_rank, n_lists, flag, flags, summary)
+
+
+class Summary(NamedTuple):
+    values: np.ndarray  # like a block's summary
+    n_levels: np.ndarray
+    n_rows: int
+
+    @classmethod
+    def of(cls, blocks: Sequence[SortedBlock]) -> Summary:
+        values = np.sort(np.hstack([block.summary for block in blocks]))
+        values = values.take(_evenly_spaced(values.shape[1]), axis=1)
+        return cls(values, blocks[0].n_levels, sum(len(block.rows) for block in blocks))
+
+
+def _evenly_spaced(length: int) -> np.ndarray:
+    return np.linspace(0, length - 1, min(length, SUMMARY_ROWS)).astype(np.intp)
 
 
 def _pack_flags(X: np.ndarray, two_valued: np.ndarray, lowest: np.ndarray) -> np.ndarray:

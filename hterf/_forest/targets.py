@@ -41,10 +41,16 @@ class Scale(NamedTuple):
         return (y - self.center) / (self.unit or np.inf)
 
 
-def mean_target(outcome: np.ndarray, weight: np.ndarray) -> Target:
+def mean_target(
+    outcome: np.ndarray, weight: np.ndarray, variance: np.ndarray | None = None
+) -> Target:
     """CART. A node's outputs are its mean outcome and its effective number of rows."""
-    statistics = np.column_stack([weight, weight * outcome, weight**2])
-    return Target(Criterion.VARIANCE, outcome, weight, statistics, _solve_mean)
+    return Target(Criterion.VARIANCE, outcome, weight, _mean_sums, _solve_mean, variance=variance)
+
+
+def _mean_sums(rows: Target) -> list[np.ndarray]:
+    variance = rows.weight**2 if rows.variance is None else rows.variance
+    return [rows.weight, rows.weight * rows.outcome, variance]
 
 
 def _solve_mean(jump: np.ndarray, sums: np.ndarray) -> np.ndarray:
@@ -59,9 +65,13 @@ def difference_target(
 
     That number is the size of an unweighted 50/50 trial whose difference is as precise.
     """
-    arms = weight * treated, weight * ~treated
-    statistics = np.column_stack([arm * factor for factor in (1, outcome, weight) for arm in arms])
-    return Target(criterion, outcome, weight, statistics, _solve_difference, treated)
+    return Target(criterion, outcome, weight, _difference_sums, _solve_difference, treated)
+
+
+def _difference_sums(rows: Target) -> list[np.ndarray]:
+    treated = rows.weight * rows.treated
+    arms = treated, rows.weight - treated
+    return [*arms, *(arm * factor for factor in (rows.outcome, rows.weight) for arm in arms)]
 
 
 def _solve_difference(jump: np.ndarray, sums: np.ndarray) -> np.ndarray:
@@ -78,9 +88,13 @@ def slope_target(
 
     Dividing by the rows and not by their weight keeps small leaves from undoing the weights.
     """
-    moments = [weight * factor for factor in (1, dose, outcome, dose * outcome, dose * dose)]
-    statistics = np.column_stack([np.ones(len(dose)), *moments])
-    return Target(Criterion.VARIANCE, outcome, weight, statistics, _solve_moments, treated, dose)
+    return Target(Criterion.VARIANCE, outcome, weight, _moment_sums, _solve_moments, treated, dose)
+
+
+def _moment_sums(rows: Target) -> list[np.ndarray]:
+    w, y = rows.dose, rows.outcome
+    assert w is not None
+    return [np.ones(len(y)), *(rows.weight * factor for factor in (1, w, y, w * y, w * w))]
 
 
 def _solve_moments(jump: np.ndarray, sums: np.ndarray) -> np.ndarray:

@@ -29,6 +29,16 @@ def nearest_usable(const int32_t[::1] jump, const uint8_t[::1] usable):
     return np.asarray(source)
 
 
+def sum_children(const int32_t[::1] jump, double[:, ::1] sums):
+    """Set each split's sums to those of its two children."""
+    cdef Py_ssize_t node, left, k
+    with nogil:
+        for node in range(jump.shape[0] - 1, -1, -1):
+            left = node + jump[node]
+            for k in range(sums.shape[1] if left > node else 0):
+                sums[node, k] = sums[left, k] + sums[left + 1, k]
+
+
 def shrink(
     const int32_t[::1] jump, const double[:, ::1] raw, const double[::1] penalties,
     const uint8_t[::1] fading, const double[::1] sureness,

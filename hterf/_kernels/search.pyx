@@ -7,7 +7,15 @@ from libc.string cimport memset
 
 from hterf._kernels.flags cimport list_by_flag, sum_octet
 from hterf._kernels.levels cimport search_levels
-from hterf._kernels.partition cimport SLACK, Slot, ids_of, is_constant, ranks_of, select_rows, stride_for
+from hterf._kernels.partition cimport (
+    SLACK,
+    Slot,
+    ids_of,
+    is_constant,
+    ranks_of,
+    select_rows,
+    stride_for,
+)
 from hterf._kernels.relabel cimport Observed, center_outcomes, set_pseudo_outcomes
 from hterf._splitter cimport (
     BLOCK,

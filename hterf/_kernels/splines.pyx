@@ -1,14 +1,15 @@
 """The passes over the rows that fitting a trend needs.
 
-Each column has a spline for missing values, one for levels without their own, and one for each knot.
-A value lies under one spline or is shared between two neighbours, so its splines sum to 1. A table with a
-height for each spline is then a piecewise-linear curve, or a lookup by level.
+Each column has a spline for missing values, one for levels without their own, and one for each
+knot. A value lies under one spline or is shared between two neighbours, so its splines sum to 1. A
+table with a height for each spline is then a piecewise-linear curve, or a lookup by level.
 """
 
 cimport cython
 from libc.stdint cimport uint8_t
+from libc.string cimport memcpy, memset
 
-from hterf._kernels.simd cimport choose_instruction_set
+from hterf._kernels.simd cimport choose_instruction_set, prefetch
 
 import numpy as np
 
@@ -17,7 +18,9 @@ cdef extern from * nogil:
     """
     #include "simd.h"
     DISPATCHED(hterf_place)
+    DISPATCHED(hterf_tabulate)
     """
+    void hterf_tabulate_dispatched(void* pair)
     void hterf_place_dispatched(void* tile)
 
 choose_instruction_set()
@@ -29,6 +32,7 @@ cpdef enum Spline:
 
 cdef enum:
     TILE = 64
+    RUN = 8192  # rows in a two-way table: many for each of its cells, and few enough for the cache
 
 ctypedef struct Tile:
     # Some values of one column, and where they fall among its splines.
@@ -39,6 +43,45 @@ ctypedef struct Tile:
     const double* slopes  # of the ramp from each knot's half to the next one's
     Py_ssize_t n_knots
     bint categorical
+
+ctypedef struct Pair:
+    # Some rows' splines in two columns, with shares s and t of the splines after those.
+    Py_ssize_t n_rows
+    const double* weights  # (rows, 2): w, w s
+    const int* offsets  # the first column's spline, times the table's width
+    const uint8_t* splines  # of the second column
+    const double* shares
+    double* table  # (splines, splines, 4) sums of w, w s, w t, w s t
+
+
+cdef void tabulate_undispatched "hterf_tabulate"(void* job) noexcept nogil:
+    cdef Pair pair = (<Pair*>job)[0]
+    cdef Py_ssize_t i
+    cdef double* cell
+    cdef double w, ws, t
+    for i in range(pair.n_rows):
+        cell = pair.table + 4 * (pair.offsets[i] + pair.splines[i])
+        w, ws, t = pair.weights[2 * i], pair.weights[2 * i + 1], pair.shares[i]
+        cell[0], cell[1], cell[2], cell[3] = (
+            cell[0] + w, cell[1] + ws, cell[2] + w * t, cell[3] + ws * t
+        )
+
+
+cdef inline void add_table(
+    const double* table, Py_ssize_t height, Py_ssize_t width, Py_ssize_t table_stride,
+    double* gram, Py_ssize_t stride,
+) noexcept nogil:
+    """Share each cell of a `Pair`'s table among its four pairs of splines."""
+    cdef Py_ssize_t i, j
+    cdef const double* cell
+    for i in range(height):
+        for j in range(width):
+            cell = table + 4 * (i * table_stride + j)
+            gram[j] += (cell[0] - cell[1]) - (cell[2] - cell[3])
+            gram[j + 1] += cell[2] - cell[3]
+            gram[stride + j] += cell[1] - cell[3]
+            gram[stride + j + 1] += cell[3]
+        gram += stride
 
 
 cdef void place_undispatched "hterf_place"(void* job) noexcept nogil:
@@ -91,6 +134,20 @@ cdef class Splines:
         tile.n_knots, tile.categorical = self.starts[grid + 1] - first, self.categorical[grid]
         hterf_place_dispatched(tile)
 
+    cdef void place_column(
+        self, Py_ssize_t grid, Tile* tile, const double[:, ::1] X, const Py_ssize_t* rows,
+        Py_ssize_t n_rows,
+    ) noexcept nogil:
+        """The same for the first tile of these rows, while the next one's are fetched."""
+        cdef const double* column = &X[0, self.columns[grid]]
+        cdef Py_ssize_t i, stride = X.shape[1]
+        for i in range(min(TILE, n_rows)):
+            tile.values[i] = column[rows[i] * stride]
+        if grid % 4 == 0:
+            for i in range(TILE, min(2 * TILE, n_rows)):
+                prefetch(column + rows[i] * stride)
+        self.place(grid, tile, min(TILE, n_rows))
+
     def interpolate(
         self, tables, const double[:, ::1] X, const Py_ssize_t[::1] rows,
         const double[::1] scale, double[:, ::1] out,
@@ -109,9 +166,7 @@ cdef class Splines:
             while begin < rows.shape[0]:
                 count, table, offset = min(TILE, rows.shape[0] - begin), &heights[0], 0
                 for grid in range(self.columns.shape[0]):
-                    for i in range(count):
-                        tile.values[i] = X[rows[begin + i], self.columns[grid]]
-                    self.place(grid, &tile, count)
+                    self.place_column(grid, &tile, X, &rows[begin], rows.shape[0] - begin)
                     width = widths[grid]
                     for i in range(count):
                         low, target = table + tile.splines[i] * width, &out[begin + i, offset]
@@ -121,6 +176,69 @@ cdef class Splines:
                     table += (self.starts[grid + 1] - self.starts[grid]) * width
                     offset += width
                 begin += count
+
+    def gram(
+        self, const double[:, ::1] X, const Py_ssize_t[::1] rows, const double[::1] weight,
+        const double[:, ::1] others,
+    ):
+        """Sums over the rows of spline x spline x weight, and of spline x each of two `others`.
+
+        A row lies under two of a column's splines, so a pair of columns takes it one addition,
+        however many knots they have.
+        """
+        cdef Py_ssize_t n_grids = self.columns.shape[0], size = self.knots.shape[0]
+        cdef Py_ssize_t begin = 0, count, most = min(RUN, rows.shape[0]) + TILE, i, one, other
+        cdef Py_ssize_t[::1] sizes = np.diff(self.starts)
+        cdef uint8_t[:, ::1] splines = np.empty((n_grids, most), np.uint8)
+        cdef double[:, ::1] shares = np.empty((n_grids, most)), weights = np.empty((most, 2))
+        cdef int[::1] offsets = np.empty(most, np.intc)
+        cdef Py_ssize_t width = np.max(sizes)
+        cdef double[::1] table = np.empty(4 * width * width)
+        cdef double[:, ::1] upper = np.zeros((size + 1, size + 1)), sums = np.zeros((size, 4))
+        cdef double* own
+        cdef double share
+        cdef Pair pair = Pair(0, &weights[0, 0], &offsets[0], NULL, NULL, &table[0])
+        with nogil:
+            while begin < rows.shape[0]:
+                pair.n_rows = count = min(RUN, rows.shape[0] - begin)
+                self.place_rows(X, &rows[begin], count, splines, shares)
+                for one in range(n_grids):
+                    for i in range(count):
+                        share, offsets[i] = shares[one, i], splines[one, i] * width
+                        weights[i, 0], weights[i, 1] = weight[begin + i], weight[begin + i] * share
+                        own = &sums[self.starts[one] + splines[one, i], 0]
+                        own[0], own[1], own[2], own[3] = (
+                            own[0] + others[begin + i, 0], own[1] + others[begin + i, 1],
+                            own[2] + others[begin + i, 0] * share,
+                            own[3] + others[begin + i, 1] * share,
+                        )
+                    for other in range(one, n_grids):
+                        pair.splines, pair.shares = &splines[other, 0], &shares[other, 0]
+                        memset(pair.table, 0, 4 * sizes[one] * width * sizeof(double))
+                        hterf_tabulate_dispatched(&pair)
+                        add_table(
+                            pair.table, sizes[one], sizes[other], width,
+                            &upper[self.starts[one], self.starts[other]], size + 1,
+                        )
+                begin += count
+        gram, totals = np.asarray(upper)[:size, :size], np.asarray(sums)
+        return np.triu(gram) + np.triu(gram, 1).T, _shared(totals[:, :2], totals[:, 2:])
+
+    cdef void place_rows(
+        self, const double[:, ::1] X, const Py_ssize_t* rows, Py_ssize_t n_rows,
+        uint8_t[:, ::1] splines, double[:, ::1] shares,
+    ) noexcept nogil:
+        """Write the rows' splines and shares, grid by grid."""
+        cdef Py_ssize_t begin = 0, count, i, grid
+        cdef Tile tile
+        while begin < n_rows:
+            count = min(TILE, n_rows - begin)
+            for grid in range(self.columns.shape[0]):
+                self.place_column(grid, &tile, X, rows + begin, n_rows - begin)
+                for i in range(TILE):
+                    splines[grid, begin + i] = tile.splines[i]
+                memcpy(&shares[grid, begin], tile.shares, sizeof(tile.shares))
+            begin += count
 
     def sums(self, const double[:, ::1] X, const double[::1] weight):
         """For each spline, the sum over the rows of its value times the weight."""

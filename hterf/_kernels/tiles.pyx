@@ -214,6 +214,7 @@ ctypedef struct TreeJob:
     const uint8_t* in_bag  # (trees, in_bag_bytes), or NULL
     Py_ssize_t in_bag_bytes
     int16_t* keys  # (slots, 2, TILE). A category's second row starts with its codes' bitwise or
+    int32_t* leaves  # (rows, trees) to write in place of the totals, or NULL
 
 
 cdef inline void find_keys(const TreeJob* job, Py_ssize_t first, Py_ssize_t width) noexcept nogil:
@@ -282,6 +283,10 @@ cdef inline void add_trees(const TreeJob* job, Py_ssize_t first, Py_ssize_t widt
     find_keys(job, first, width)
     for tree in range(job.n_trees):
         find_leaves(job, tree, nodes)
+        if job.leaves:
+            for row in range(width):
+                job.leaves[(first + row) * job.n_trees + tree] = job.roots[tree] + nodes[row]
+            continue
         value = job.value + job.roots[tree] * n_outputs
         if n_outputs == 1 and not job.in_bag:
             for row in range(width):
@@ -334,21 +339,33 @@ cdef class SplitTable:
         double[:, ::1] total, Py_ssize_t begin, Py_ssize_t end, const uint8_t[:, ::1] in_bag=None,
     ):
         """As `Router.add_leaves`, and with the same result."""
-        cdef Py_ssize_t n_slots = self.columns.shape[0]
-        padded = np.zeros((2 * n_slots + 1) * TILE, np.int16)
+        cdef TreeJob job
+        if begin < end:
+            job.batch = Batch(&X[0, 0], NULL, X.shape[1], &total[0, 0], total.shape[1], begin, end)
+            job.value, job.in_bag, job.leaves = &value[0, 0], NULL, NULL
+            if in_bag is not None:
+                job.in_bag, job.in_bag_bytes = &in_bag[0, 0], in_bag.shape[1]
+            self.run(&job, codes)
+
+    def find_leaves(self, const double[:, ::1] X, const uint16_t[:, ::1] codes):
+        """The leaf of each of one or more rows in each tree, as int32 (rows, trees)."""
+        cdef int32_t[:, ::1] leaves = np.empty((X.shape[0], self.roots.shape[0]), np.int32)
+        cdef TreeJob job
+        job.batch = Batch(&X[0, 0], NULL, X.shape[1], NULL, 0, 0, X.shape[0])
+        job.leaves = &leaves[0, 0]
+        self.run(&job, codes)
+        return np.asarray(leaves)
+
+    cdef run(self, TreeJob* job, const uint16_t[:, ::1] codes):
+        """Complete a job that has its rows and its results, and do it."""
+        padded = np.zeros((2 * self.columns.shape[0] + 1) * TILE, np.int16)
         cdef int16_t[::1] keys = padded[-padded.ctypes.data % 64 // 2:]  # on a cache line
-        if begin >= end:
-            return
-        cdef TreeJob job = TreeJob(
-            Batch(&X[0, 0], NULL, X.shape[1], &total[0, 0], total.shape[1], begin, end),
-            &self.columns[0], &self.threshold_starts[0], &self.thresholds[0], n_slots,
-            <const Split*>&self.splits[0], &self.split_starts[0], &self.roots[0],
-            &self.first_places[0], self.roots.shape[0], &self.sets[0], &value[0, 0], NULL, 0,
-            &keys[0],
-        )
+        job.columns, job.n_slots, job.keys = &self.columns[0], self.columns.shape[0], &keys[0]
+        job.threshold_starts, job.thresholds = &self.threshold_starts[0], &self.thresholds[0]
+        job.splits, job.split_starts = <const Split*>&self.splits[0], &self.split_starts[0]
+        job.roots, job.n_trees = &self.roots[0], self.roots.shape[0]
+        job.first_places, job.sets = &self.first_places[0], &self.sets[0]
         if codes is not None:
             job.batch.codes = &codes[0, 0]
-        if in_bag is not None:
-            job.in_bag, job.in_bag_bytes = &in_bag[0, 0], in_bag.shape[1]
         with nogil:
-            hterf_add_trees_dispatched(&job)
+            hterf_add_trees_dispatched(job)

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from hterf._forest.sorting import SortedColumns
+from hterf._forest.sorting import Summary
 from hterf._kernels.splines import Spline, Splines
 from hterf._scoring.threads import map_threads
 from hterf._scoring.trend import Curve, Term
@@ -86,7 +86,7 @@ class Basis(NamedTuple):
         return Basis(grid, centered, heights.T @ covariance @ heights, self.roughness)
 
 
-def bases_of(columns: SortedColumns, n_segments: int, n_jobs: int | None) -> list[Basis]:
+def bases_of(columns: Summary, n_segments: int, n_jobs: int | None) -> list[Basis]:
     """A basis for each column that varies."""
 
     def of_some(some: slice) -> list[Basis]:
@@ -94,9 +94,9 @@ def bases_of(columns: SortedColumns, n_segments: int, n_jobs: int | None) -> lis
         kinds = grouped(grids, lambda grid: (len(grid.knots), not grid.n_levels, grid.has_missing))
         return [basis for alike in kinds for basis in _bases(alike) if len(basis.roughness)]
 
-    firsts = range(0, len(columns.order), COLUMNS_PER_TASK)
+    firsts = range(0, len(columns.values), COLUMNS_PER_TASK)
     tasks = [slice(first, first + COLUMNS_PER_TASK) for first in firsts]
-    parts = map_threads(of_some, tasks, n_jobs, columns.summary.size)
+    parts = map_threads(of_some, tasks, n_jobs, columns.values.size)
     return sorted((basis for part in parts for basis in part), key=lambda basis: basis.column)
 
 
@@ -107,9 +107,9 @@ def grouped[Item](items: Iterable[Item], key: Callable[[Item], Hashable]) -> lis
     return list(groups.values())
 
 
-def _grids(columns: SortedColumns, some: slice, n_segments: int) -> list[Grid]:
-    summaries, numbers = columns.summary[some], range(len(columns.summary))[some]
-    support = -(-LEAST_SUPPORT * summaries.shape[1] // len(columns.X))
+def _grids(columns: Summary, some: slice, n_segments: int) -> list[Grid]:
+    summaries, numbers = columns.values[some], range(len(columns.values))[some]
+    support = -(-LEAST_SUPPORT * summaries.shape[1] // columns.n_rows)
     quantiles, grids = _knots(summaries, n_segments, support), []
     for column, summary, knots in zip(numbers, summaries, quantiles):
         n_levels = int(columns.n_levels[column])

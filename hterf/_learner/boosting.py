@@ -5,10 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from hterf._forest.grow import Grower, Grown, Plan, Target
+from hterf._forest.grow import Grower, Grown, Plan, Target, batches
+from hterf._forest.out_of_bag import OutOfBag, OutOfFold
 from hterf._forest.targets import difference_target, mean_target
+from hterf._learner.plans import LEAST_TREES, focused_on
 from hterf._learner.problem import NEGLIGIBLE, Fit, Problem, Step
-from hterf._learner.shrinkage import Mixture, shrunken
+from hterf._learner.shrinkage import Mixture, Shrunken
 from hterf._splitter import Criterion
 
 CRITERION = Criterion.PRECISION
@@ -17,6 +19,7 @@ FOREST_Z = 2.7
 PROBE_Z = 1.0  # the first trees of a forest that passes FOREST_Z almost always pass this
 LEAST_PROBING = 10  # trees
 ROWS_TO_PROBE = 4000  # on fewer, a forest that is wanted anyway has too few small splits to spare
+LEAVES_IN_MEMORY = 1 << 24  # trees x rows
 COARSEST = 1 / 16  # a node with this share of a tree's rows is always searched
 
 
@@ -35,30 +38,45 @@ def forest_step(grower: Grower, problem: Problem, plan: Plan) -> tuple[Step, Gro
     Its later trees may stop short of the plan's leaf size; see `_probed`.
     """
     n_first = LEAST_PROBING if len(problem.outcome) >= ROWS_TO_PROBE else plan.n_trees
-    mixture, parts = _probed(grower, problem, plan, n_first)
-    return mixture.step(), Grown.join(parts)
+    mixture = _probed(grower, problem, plan, n_first)
+    return mixture.step(), Grown.join(mixture.trees.parts)
 
 
 def useful_step(grower: Grower, problem: Problem, plan: Plan) -> Step | None:
-    """The same step if it beats chance. Most forests that will not are given up early."""
+    """The same step if it beats chance."""
+    mixture = _useful(grower, problem, plan)
+    return mixture.step() if mixture else None
+
+
+def _useful(grower: Grower, problem: Problem, plan: Plan) -> Mixture | None:
+    """Most forests that will not beat chance are given up early."""
     n_first = max(math.ceil(plan.n_trees / 4), LEAST_PROBING)
-    mixture, _ = _probed(grower, problem, plan, n_first, PROBE_Z)
-    return mixture.step() if mixture.z > FOREST_Z else None
+    mixture = _probed(grower, problem, plan, n_first, PROBE_Z)
+    return mixture if mixture.z > FOREST_Z else None
 
 
 def _probed(
     grower: Grower, problem: Problem, plan: Plan, n_first: int, least_z: float = -math.inf
-) -> tuple[Mixture, list[Grown]]:
+) -> Mixture:
     """The first trees show whether to grow the rest, and how much of them shrinkage would keep."""
     target, seed = target_of(problem), grower.next_seed()
-    first = grower.grow_some(target, plan, seed, range(plan.n_trees)[:n_first])
-    probe = Mixture(problem, part := shrunken(grower, problem, first))
+
+    def extended(trees: Shrunken, numbers: range, plan: Plan) -> Mixture:
+        for some in batches(numbers, max(LEAST_TREES, LEAVES_IN_MEMORY // len(trees.total))):
+            grown = grower.grow_some(target, plan, seed, some)
+            if plan.subsampling.by_block:
+                trees = trees.joined(problem, OutOfFold.filled(grower, grown, target))
+            else:
+                trees = trees.joined(problem, OutOfBag(grower, grown, grown.forest.value))
+        return Mixture(grower, problem, trees)
+
+    probe = extended(Shrunken.none(len(problem.outcome)), range(plan.n_trees)[:n_first], plan)
     if probe.z <= least_z or n_first >= plan.n_trees:
-        return probe, [first]
-    min_split = min(probe.finest_split(), int(first.forest.cover[0] * COARSEST))
+        return probe
+    finest = min(probe.finest_split(), int(probe.forests[0].cover[0] * COARSEST))
+    min_split = max(finest, plan.limits.min_split)
     plan = replace(plan, limits=replace(plan.limits, min_split=min_split))
-    rest = grower.grow_some(target, plan, seed, range(n_first, plan.n_trees))
-    return Mixture(problem, shrunken(grower, problem, rest, part)), [first, rest]
+    return extended(probe.trees, range(n_first, plan.n_trees), plan)
 
 
 def boost(
@@ -69,10 +87,11 @@ def boost(
     for _ in range(n_rounds):
         if remaining.loss < NEGLIGIBLE:
             break
-        step = useful_step(grower, remaining, plan)
-        if step is None:
+        mixture = _useful(grower, remaining, plan)
+        if mixture is None:
             break
-        fit += step.forward()
+        fit += mixture.step().forward()
+        plan = focused_on(plan, mixture.trees.confirmed)
         before, remaining = remaining.loss, problem.less(fit)
         if remaining.loss > (1 - least_gain) * before:
             break

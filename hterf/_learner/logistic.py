@@ -7,7 +7,7 @@ from scipy.special import expit, logit
 
 from hterf._learner.boosting import useful_step
 from hterf._learner.learner import Learner
-from hterf._learner.plans import narrowed, pilot_plan
+from hterf._learner.plans import focused_on, narrowed, pilot_plan
 from hterf._learner.problem import NEGLIGIBLE, Problem
 from hterf._learner.trend import FittedTrend
 
@@ -27,6 +27,7 @@ def fit_probability(learner: Learner, flag: np.ndarray) -> np.ndarray:
 
     # The forest learns flag - chance, which is bounded, and enters as a step in the log odds.
     plan = narrowed(pilot_plan(sample.X.shape), trend.columns, sample.X.shape[1])
+    plan = focused_on(plan, trend.columns)
     if step := useful_step(learner.grower, learner.problem(flag - expit(score)), plan):
         score = best_along(flag, sample.weight, score, step.direction.held_out)
     return chance_of(score)

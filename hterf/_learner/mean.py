@@ -9,7 +9,7 @@ import numpy as np
 from hterf._forest.targets import Scale
 from hterf._learner.boosting import boost
 from hterf._learner.learner import Learner
-from hterf._learner.plans import baseline_plan, halved, narrowed
+from hterf._learner.plans import baseline_plan, focused_on, halved, narrowed
 from hterf._learner.problem import Fit, Problem
 from hterf._learner.trend import FittedTrend
 
@@ -27,7 +27,7 @@ def fit_mean(learner: Learner, problem: Problem, rough: bool = False) -> Mean:
     """The outcome should have a variance near 1. A rough fit takes a fraction of the time."""
     shape = learner.sample.X.shape
     trend = learner.trends.fit(problem, n_modifiers=0 if rough else MODIFIERS)
-    plan, n_forests = baseline_plan(shape), FORESTS
+    plan, n_forests = focused_on(baseline_plan(shape), trend.columns), FORESTS
     if rough:
         plan, n_forests = narrowed(halved(plan), trend.columns, shape[1]), ROUGH_FORESTS
     return Mean(boost(learner.grower, problem, trend.fit, plan, n_forests, LEAST_GAIN), trend)

@@ -3,13 +3,23 @@
 import math
 from collections.abc import Set
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from hterf._forest.grow import Grown, Limits, Plan
 from hterf._forest.importance import depth_weighted_importance
-from hterf._forest.sampling import Subsampling
+from hterf._forest.sampling import Subsampling, block_count
 
+LEAST_TREES = 8  # in a step: the chance in where so few split is never boosted away again
+BLOCK_SHARE = 0.7  # so that trees on the same block differ
+SPLIT_ROWS = 120  # for each block, in the smallest node that is split: about 70 leaves a tree
+ON_FEW_ROWS: dict[str, Any] = {
+    "n_estimators": 150,
+    "max_samples": 0.7,
+    "honest_fraction": 0.5,
+    "min_samples_leaf": 3,
+}
 BALANCE = 0.05  # the least share of each arm that a split leaves on either side
 SMALL_FOREST = 50  # trees
 SURE_Z_SQUARED = 16  # a split that noise rarely gives
@@ -29,21 +39,52 @@ def subsample(n_rows: int, most: float) -> float:
     return most * min(1.0, (n_rows / 100_000) ** (-1 / 3))
 
 
+def budgeted(n_rows: int, n_trees: int, subsampling: Subsampling, limits: Limits) -> Plan:
+    """The plan for these rows, from the one for a single block.
+
+    Few rows need many deep trees, to average away each one's noise. Many rows fill a node with
+    little noise, and a few small trees at each step of boosting do as well.
+    """
+    n_blocks = block_count(n_rows)
+    return Plan(
+        max(LEAST_TREES, round(n_trees / n_blocks**1.5)),
+        subsampling if n_blocks == 1 else Subsampling(BLOCK_SHARE, None, by_block=True),
+        replace(
+            limits,
+            min_leaf=leaf_size(n_rows // n_blocks, limits.min_leaf),
+            min_share=BALANCE,
+            min_split=SPLIT_ROWS * max(n_blocks - 2, 0),
+        ),
+    )
+
+
+def effect_plan(n_rows: int, given: Plan, unset: Set[str]) -> Plan:
+    """The main forest: as `given` by the estimator's parameters, but for those that are `unset`."""
+    plan = budgeted(n_rows, given.n_trees, given.subsampling, given.limits)
+    if "min_samples_leaf" not in unset:
+        plan = replace(plan, limits=replace(given.limits, min_share=BALANCE))
+    if not {"max_samples", "honest_fraction"} <= unset:  # shares of all the rows, not of a block
+        return replace(given, limits=plan.limits)
+    return plan if "n_estimators" in unset else replace(plan, n_trees=given.n_trees)
+
+
 def pilot_plan(shape: tuple[int, ...]) -> Plan:
     """A small honest forest."""
-    subsampling = Subsampling(subsample(shape[0], 0.5), 0.5)
-    return Plan(SMALL_FOREST, subsampling, Limits(leaf_size(shape[0], 5), min_share=BALANCE))
+    return budgeted(shape[0], SMALL_FOREST, Subsampling(0.5, 0.5), Limits(5))
 
 
 def baseline_plan(shape: tuple[int, ...]) -> Plan:
-    """A small forest that is not honest, and searches half of the columns at each split."""
-    subsampling = Subsampling(subsample(shape[0], 0.5), None)
-    limits = Limits(leaf_size(shape[0], 5), -(-shape[1] // 2), min_share=BALANCE)
-    return Plan(SMALL_FOREST, subsampling, limits)
+    """A small forest that need not be honest, and searches half of the columns at each split."""
+    return budgeted(shape[0], SMALL_FOREST, Subsampling(0.5, None), Limits(5, -(-shape[1] // 2)))
 
 
 def halved(plan: Plan) -> Plan:
-    return replace(plan, n_trees=-(-plan.n_trees // 2))
+    return replace(plan, n_trees=max(-(-plan.n_trees // 2), min(plan.n_trees, LEAST_TREES)))
+
+
+def focused_on(plan: Plan, columns: Set[int]) -> Plan:
+    """Let most trees search only these columns, and those that the plan had in focus."""
+    return replace(plan, focus=plan.focus | columns)
 
 
 def narrowed(plan: Plan, likely: Set[int], n_columns: int) -> Plan:

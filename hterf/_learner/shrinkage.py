@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hterf._forest.grow import Grower, Grown
+from hterf._forest.out_of_bag import OutOfBag
 from hterf._kernels.nodes import prune, shrink
 from hterf._learner.problem import NEGLIGIBLE, STEEPEST, Fit, Problem, Step
 from hterf._scoring.forest import Forest
@@ -19,20 +20,34 @@ FORGONE_MEANS = 30  # times the variance of a mean of all the rows
 
 
 class Shrunken(NamedTuple):
-    forests: tuple[Forest, ...]  # the parts of one, with a value for each rule
-    total: np.ndarray  # (rows, rules) sums over the trees that did not see the row
+    """Some trees of one forest."""
+
+    parts: tuple[Grown, ...]  # with a value for each rule
+    confirmed: frozenset[int]  # the columns with a split that the estimation rows bear out
+    total: np.ndarray  # (rows, rules) sums of the values that leave the row out
     n_trees: np.ndarray  # (rows,) in those sums
 
+    @classmethod
+    def none(cls, n_rows: int) -> Shrunken:
+        total = np.zeros((n_rows, len(rules(n_rows)[0])))
+        return cls((), frozenset(), total, np.zeros(n_rows, np.int32))
 
-def shrunken(
-    grower: Grower, problem: Problem, grown: Grown, earlier: Shrunken | None = None
-) -> Shrunken:
-    """With the earlier trees of the same forest, whose sums it takes over."""
-    n_rows, raw = len(problem.outcome), grown.forest
-    values = shrink(raw.jump, raw.value, *rules(n_rows), _sureness(grown, problem))
-    forest, (forests, total, n_trees) = raw.with_values(values), earlier or ((), None, 0)
-    total = forest.predict(grower.columns.cells, grower.n_jobs, grown.in_bag, total)
-    return Shrunken((*forests, forest), total, n_trees + grown.n_out_of_bag(n_rows))
+    def joined(self, problem: Problem, trees: OutOfBag) -> Shrunken:
+        """With more trees. It takes over this one's `total`."""
+        n_rows, grown, forest = len(self.total), trees.grown, trees.grown.forest
+        jump = trees.tiled(forest.jump)
+        honest = _honest_z_squared(jump, trees.estimates, problem)
+        sureness = _sureness(honest + trees.tiled(grown.z_squared)[jump > 0])
+        values = shrink(jump, trees.estimates, *rules(n_rows), sureness)
+        trees.add(values, self.total)
+        feature = forest.feature[forest.jump > 0]
+        confirmed = feature[honest[len(honest) - len(feature) :] > HALF_FADED]
+        return Shrunken(
+            (*self.parts, grown.with_values(values[-len(forest.jump) :])),
+            self.confirmed | set(confirmed.tolist()),
+            self.total,
+            self.n_trees + grown.n_out_of_bag(n_rows),
+        )
 
 
 def rules(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -42,17 +57,21 @@ def rules(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     return penalties, (np.arange(len(penalties)) >= len(steady)).view(np.uint8)
 
 
-def _sureness(grown: Grown, problem: Problem) -> np.ndarray:
-    """(splits,) from 0 to 1, as the splitting and the estimation rows together bear each out."""
-    splits = np.flatnonzero(grown.forest.jump > 0)
-    left = splits + grown.forest.jump.take(splits)
+def _honest_z_squared(jump: np.ndarray, estimates: np.ndarray, problem: Problem) -> np.ndarray:
+    """(splits,) of the difference between the children's estimates."""
+    splits = np.flatnonzero(jump > 0)
+    left = splits + jump.take(splits)
     (one, one_size), (other, other_size) = (
-        grown.forest.value.take(child, axis=0).T for child in (left, left + 1)
+        estimates.take(child, axis=0).T for child in (left, left + 1)
     )
     row_variance = max(problem.loss, NEGLIGIBLE) / problem.hessian.mean()
     information = one_size * other_size / (one_size + other_size + NEGLIGIBLE)
-    confirmed = (one - other) ** 2 * information / row_variance
-    ratio = np.minimum((grown.z_squared.take(splits) + confirmed) / HALF_FADED, 100)
+    return (one - other) ** 2 * information / row_variance
+
+
+def _sureness(z_squared: np.ndarray) -> np.ndarray:
+    """From 0 to 1, as the splitting and the estimation rows together bear a split out."""
+    ratio = np.minimum(z_squared / HALF_FADED, 100)
     odds = (ratio * ratio * ratio) ** 2
     return odds / (1 + odds)
 
@@ -60,21 +79,31 @@ def _sureness(grown: Grown, problem: Problem) -> np.ndarray:
 class Mixture:
     """A forest with its rules mixed by their out-of-bag likelihood."""
 
-    def __init__(self, problem: Problem, trees: Shrunken) -> None:
+    def __init__(self, grower: Grower, problem: Problem, trees: Shrunken) -> None:
         # A rule's held-out values are total / count - mean. They would take too much memory.
-        forests, total, count = trees.forests, trees.total, np.maximum(trees.n_trees, 1)
-        weight, information = problem.hessian / count, problem.hessian.sum()
-        means = weight @ total / information
-        along = (problem.gradient / count) @ total - means * problem.gradient.sum()
-        squares = np.einsum("i,ij,ij->j", weight / count, total, total) - means**2 * information
+        total, count = trees.total, np.maximum(trees.n_trees, 1)
+        hessian, gradient, information = problem.hessian, problem.gradient, problem.hessian.sum()
+
+        def moments(rows: slice) -> np.ndarray:
+            weight, own = hessian[rows] / count[rows], total[rows]
+            squares = (weight / count[rows]) @ np.square(own)
+            return np.array([weight @ own, (gradient[rows] / count[rows]) @ own, squares])
+
+        means, along, squares = sum(grower.map_rows(moments), np.zeros(1))
+        means /= information
+        along -= means * gradient.sum()
+        squares -= means**2 * information
         squares = np.maximum(squares, 0) + NEGLIGIBLE
         slopes = np.clip(along / squares, 0, STEEPEST)
         gains = slopes * (2 * along - slopes * squares)
         self.noise = max(problem.loss - gains.max() / len(count), NEGLIGIBLE)
         mix = np.exp((gains - gains.max()) / (2 * self.noise)) * (slopes + 1e-9)
-        self.problem, self.forests, self.mix = problem, forests, mix / mix.sum()
+        self.problem, self.trees, self.mix = problem, trees, mix / mix.sum()
+        self.forests = [part.forest for part in trees.parts]
         self.mean = float(means @ self.mix)
-        self.held_out = total @ self.mix / count - self.mean
+        self.held_out = np.concatenate(
+            [*grower.map_rows(lambda rows: total[rows] @ self.mix / count[rows] - self.mean)]
+        )
         self.slope, self.error = problem.slope(self.held_out)
 
     @property

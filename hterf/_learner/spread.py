@@ -35,7 +35,7 @@ def fit_spread(grower: Grower, problem: Problem, effect: Effect, unit: float) ->
     bags = grown.with_values(grown.forest.value[:, 0]).averaged()
 
     # The richer the effect beside that forest's noise, the more hides below its resolution.
-    probes = grower.columns.cells.rows(np.linspace(0, n_rows - 1, PROBES).astype(np.intp))
+    probes = grower.cells.rows(np.linspace(0, n_rows - 1, PROBES).astype(np.intp))
     _, variance = bag_moments(bags, range(plan.n_trees), BAG_SIZE, probes, grower.n_jobs)
     signal = np.cov(effect.fit.held_out, aweights=remaining.weight) / (variance.mean() + NEGLIGIBLE)
     stretch = FLAT_STRETCH + (RICH_STRETCH - FLAT_STRETCH) * signal / (signal + HALFWAY_SIGNAL)

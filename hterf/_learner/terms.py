@@ -37,6 +37,19 @@ class Additive:
         """Write the terms of these rows, each times its scale, to the first columns of `out`."""
         self._splines.interpolate([basis.heights for basis in self.bases], X, rows, scale, out)
 
+    def gram(
+        self, X: np.ndarray, rows: np.ndarray, scale: np.ndarray, others: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """F'F and F'others for the F that `fill` writes, from two-way tables of the splines."""
+        edges = np.cumsum([len(basis.heights) for basis in self.bases])[:-1]
+
+        def by_term(by_spline: np.ndarray) -> np.ndarray:
+            parts = zip(self.bases, np.split(by_spline, edges))
+            return np.vstack([basis.heights.T @ part for basis, part in parts])
+
+        gram, sums = self._splines.gram(X, rows, scale**2, others * scale[:, None])
+        return by_term(by_term(gram).T), by_term(sums)
+
     def values(self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """For these rows, the sum of the terms times their coefficients."""
         tables = [basis.heights @ part[:, None] for basis, part in self._parts(coefficients)]
@@ -121,6 +134,11 @@ class Modified(Additive):
 
     def fill(self, X: np.ndarray, rows: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
         super().fill(X, rows, scale * self._modifier.values(X, rows, np.ones(1)), out)
+
+    def gram(
+        self, X: np.ndarray, rows: np.ndarray, scale: np.ndarray, others: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return super().gram(X, rows, scale * self._modifier.values(X, rows, np.ones(1)), others)
 
     def values(self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         return super().values(X, rows, coefficients) * self._modifier.values(X, rows, np.ones(1))

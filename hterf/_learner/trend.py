@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from hterf._forest.grow import Grower
-from hterf._forest.sampling import N_FOLDS, assign_folds
+from hterf._forest.sampling import N_FOLDS
 from hterf._learner import sparse_ridge
 from hterf._learner.basis import Basis, bases_of
 from hterf._learner.problem import NEGLIGIBLE, Fit, Problem
@@ -20,9 +20,10 @@ from hterf._scoring.threads import map_threads
 
 MOST_SEGMENTS = 12
 LEAST_ROWS = 25  # effective; on fewer, a trend can pass through the rows by chance
-MOST_ROWS = 2_000_000  # more would add time and little precision
 CELLS_PER_CHUNK = 1 << 17
 LEAST_CHUNK = 512  # rows
+TERMS_FOR_TABLES = 4  # for each column; with fewer, a dense product is quicker
+ROWS_PER_TASK = 1 << 13
 TASKS_PER_FOLD = 4  # at most; fixed, so that the order of sums does not depend on the threads
 # So many values of curves, or products in a Gram matrix, take about as long as a walk down a tree.
 CELLS_PER_WALK, PRODUCTS_PER_WALK = 4, 256
@@ -49,14 +50,10 @@ class TrendFitter:
         n_segments = int(np.clip(round(1.1 * len(sample.X) ** 0.25), 3, MOST_SEGMENTS))
         effective_rows = sample.weight.sum() ** 2 / (sample.weight @ sample.weight)
         enough = effective_rows >= LEAST_ROWS
-        self.bases = bases_of(grower.columns, n_segments, self.n_jobs) if enough else []
+        self.bases = bases_of(grower.summary, n_segments, self.n_jobs) if enough else []
         self.screen = Screen(self.bases, self.X, free_terms, self.n_jobs)
         n_folds = min(N_FOLDS, grower.units.count)
-        folds = assign_folds(sample, n_folds, grower.next_seed())
-        self.folds = [np.flatnonzero(folds == fold) for fold in range(n_folds)]
-        stride = -(-len(folds) // MOST_ROWS)
-        self.fitted_folds = [rows[::stride].copy() for rows in self.folds]
-        self.n_fitted = sum(map(len, self.fitted_folds))
+        self.folds = [np.flatnonzero(grower.fold == fold) for fold in range(n_folds)]
 
     def fit(
         self, problem: Problem, baseline: FittedTrend | None = None, n_modifiers: int = 0
@@ -162,24 +159,43 @@ class TrendFitter:
 
     def _moments(self, terms: Terms, problem: Problem) -> list[np.ndarray]:
         """For each fold, the weighted products of (factor x terms, factor, outcome)."""
-        root, width = np.sqrt(problem.weight), sum(map(len, terms.roughness)) + 2
-        step = max(LEAST_CHUNK, CELLS_PER_CHUNK // width)
-        n_parts = min(TASKS_PER_FOLD, -(-len(self.fitted_folds[0]) // step))
+        n_terms = sum(map(len, terms.roughness))
+        n_parts = min(TASKS_PER_FOLD, -(-len(self.folds[0]) // ROWS_PER_TASK))
 
-        def products(part: np.ndarray) -> np.ndarray:
-            total, features = np.zeros((width, width)), np.empty((min(step, len(part)), width))
-            for begin in range(0, len(part), step):
-                rows = part[begin : begin + step]
-                chunk, scale = features[: len(rows)], root[rows] * problem.factor[rows]
-                terms.fill(self.X, rows, scale, chunk)
-                chunk[:, -2], chunk[:, -1] = scale, root[rows] * problem.outcome[rows]
-                total += chunk.T @ chunk
-            return total
+        def moments(rows: np.ndarray) -> np.ndarray:
+            root = np.sqrt(problem.weight[rows])
+            scale = root * problem.factor[rows]
+            others = np.column_stack([scale, root * problem.outcome[rows]])
+            if isinstance(terms, Additive) and n_terms > TERMS_FOR_TABLES * len(terms.bases):
+                gram, sums = terms.gram(self.X, rows, scale, others)
+            else:
+                gram, sums = _dense_gram(terms, self.X, rows, scale, others)
+            return np.block([[gram, sums], [sums.T, others.T @ others]])
 
-        parts = [part for rows in self.fitted_folds for part in np.array_split(rows, n_parts)]
-        work = self.n_fitted * width**2 // PRODUCTS_PER_WALK
-        totals = list(map_threads(products, parts, self.n_jobs, work))
+        parts = [part for rows in self.folds for part in np.array_split(rows, n_parts)]
+        work = len(self.X) * n_terms**2 // PRODUCTS_PER_WALK
+        totals = list(map_threads(moments, parts, self.n_jobs, work))
         return [reduce(np.add, totals[i : i + n_parts]) for i in range(0, len(totals), n_parts)]
+
+
+def _dense_gram(
+    terms: Additive | Products,
+    X: np.ndarray,
+    rows: np.ndarray,
+    scale: np.ndarray,
+    others: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """`Additive.gram` for any terms, a chunk of rows at a time."""
+    width = sum(map(len, terms.roughness))
+    step = max(LEAST_CHUNK, CELLS_PER_CHUNK // width)
+    gram, sums = np.zeros((width, width)), np.zeros((width, others.shape[1]))
+    features = np.empty((min(step, len(rows)), width))
+    for begin in range(0, len(rows), step):
+        some, chunk = slice(begin, begin + step), features[: len(rows) - begin]
+        terms.fill(X, rows[some], scale[some], chunk)
+        gram += chunk.T @ chunk
+        sums += chunk.T @ others[some]
+    return gram, sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,7 +214,7 @@ class Solved[Terms: Additive | Products]:
 
     @cached_property
     def equations(self) -> Equations:
-        return _equations(self.total, self.fitter.n_fitted)
+        return _equations(self.total, len(self.fitter.X))
 
     @cached_property
     def whole(self) -> Solution:
@@ -209,13 +225,13 @@ class Solved[Terms: Additive | Products]:
         """Without each fold."""
         return [
             sparse_ridge.solve(
-                _equations(self.total - own, self.fitter.n_fitted - len(rows)),
+                _equations(self.total - own, len(self.fitter.X) - len(rows)),
                 self.groups,
                 ties,
                 FOLD_ROUNDS,
                 self.whole.prior,
             )
-            for rows, own, ties in zip(self.fitter.fitted_folds, self.moments, self.ties)
+            for rows, own, ties in zip(self.fitter.folds, self.moments, self.ties)
         ]
 
     def cross_fitted(self) -> Fit:

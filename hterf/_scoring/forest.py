@@ -132,4 +132,7 @@ class Forest:
 
     def leaves(self, cells: Cells, first_tree: int, n_trees: int) -> np.ndarray:
         """(rows, trees) node numbers, for up to `n_trees` trees."""
+        whole = first_tree == 0 and n_trees >= self.n_trees
+        if whole and len(cells.X) >= LEAST_ROWS and self.split_table:
+            return self.split_table.find_leaves(*cells)
         return self.router.find_leaves(*cells, first_tree, min(n_trees, self.n_trees - first_tree))

@@ -249,7 +249,7 @@ from test_splitter import *
 from hterf._kernels.splines import Splines
 from hterf._scoring.forest import Cells
 from hterf._learner.basis import bases_of
-from hterf._forest.sorting import sort_columns
+from hterf._forest.sorting import Summary, sort_block
 
 digest = hashlib.sha256()
 sample = trial(2000, ["plain", "tied", "gaps", "9 levels", "sign"], weighted=True)
@@ -258,7 +258,8 @@ for rule in RULES:
     forest, cells = grown.forest, Cells.of(sample.X, sample.schema.n_levels)
     for array in grown.z_squared, forest.threshold, forest.sets, forest.predict(cells, 1):
         digest.update(array.tobytes())
-grids = [basis.grid for basis in bases_of(sort_columns(sample.X, sample.schema.n_levels, 1), 7, 1)]
+block = sort_block(sample.X, sample.schema.n_levels, np.arange(len(sample.X)), 1)
+grids = [basis.grid for basis in bases_of(Summary.of([block]), 7, 1)]
 digest.update(Splines(grids).sums(sample.X, sample.y).tobytes())
 print(digest.hexdigest())
 """

@@ -150,6 +150,6 @@ def test_a_tree_does_not_depend_on_its_batch():
 def test_a_cancelled_batch_stops_splitting(cancelled):
     sample, flag = trial(400, MIXED), np.array([cancelled], np.uint8)
     with open_grower(sample, 0, 1) as grower:
-        job = _Job(grower.columns, grower.units, effect_target(sample), HONEST, 0, flag)
+        job = _Job(grower.cells, [grower.whole], effect_target(sample), HONEST, 0, flag)
         grown = job.grow(range(3))
     assert grown.forest.jump.any() != cancelled

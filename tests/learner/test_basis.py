@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from tree_reference import trial
 
-from hterf._forest.sorting import sort_columns
+from hterf._forest.sorting import Summary, sort_block
 from hterf._kernels.splines import Spline, Splines
 from hterf._learner.basis import bases_of
 from hterf._learner.problem import Problem
@@ -18,7 +18,7 @@ KINDS = ["plain", "tied gaps", "infinite", "sign", "3 levels", "90 levels gaps",
 
 def bases_for(X, n_levels=None):
     n_levels = np.zeros(X.shape[1], np.int32) if n_levels is None else n_levels
-    return bases_of(sort_columns(X, n_levels, 1), 5, 1)
+    return bases_of(Summary.of([sort_block(X, n_levels, np.arange(len(X)), 1)]), 5, 1)
 
 
 @pytest.fixture(params=[333, 640])
