@@ -7,7 +7,7 @@ from hterf._input.schema import Schema
 from hterf._input.screening import spread
 
 # Last month's outcome, correlated at 0.999, keeps the order of 30 rows once in some hundreds of
-# samples. To be exactly linear in it, or equal to it, takes fewer.
+# samples. If a column is exactly linear in it, few of the 30 need have an uncommon value.
 _ROWS_IN_ORDER, _ROWS_IN_LINE = 30, 3
 # Rounding cuts between neighbouring values. Kinds of row that truly differ leave a wider gap.
 _WIDE_GAP = 10  # beyond the least gap, in mean gaps between rows
@@ -75,7 +75,9 @@ def _is_copy(
         if not is_category and len(order) == len(values) and np.array_equal(column, values):
             return True
         in_line = np.allclose((x - x[0]) / np.ptp(x), (y - y[0]) / np.ptp(y), rtol=0, atol=1e-6)
-    return count >= (_ROWS_IN_LINE if in_line else _ROWS_IN_ORDER)
+    return count >= _ROWS_IN_ORDER or (
+        in_line and count >= _ROWS_IN_LINE and len(x) >= _ROWS_IN_ORDER
+    )
 
 
 def _are_tiers(y: np.ndarray, starts_tier: np.ndarray) -> bool:
