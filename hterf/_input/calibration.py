@@ -5,6 +5,7 @@ from the treatment.
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -104,24 +105,33 @@ class _Trial:
         found, expected, surprisal = _compare(np.vstack([inside, self.totals - inside]))
         needed = np.log(n_batches * surprisal.size / FALSE_ALARM)
         beyond = surprisal > needed
+        beyond[:, 0] &= beyond.shape[1] > 2  # of two arms, the control's gap is the other's
         for part, k in np.argwhere(beyond)[np.argsort(-surprisal[beyond], kind="stable")]:
             outside, position = divmod(part, len(inside))
             rows = (sets.T @ (np.arange(len(inside)) == position)) != outside
-            k = k if len(self.sample.treatments) > 2 else 1
             if rows.any() and surprisal[part, k] > needed * self._design_effect(rows, k):
                 return _Gap(position, rows, k, found[part, k], expected[part, k])
         return None
 
     def _design_effect(self, rows: np.ndarray, k: int) -> float:
         """1 + (size - 1) rho, for rho the correlation of being in arm k within a cluster."""
-        cluster, in_arm, weight = self.sample.cluster, self.sample.arm == k, self.sample.weight
-        if cluster is None:
+        if self.sample.cluster is None:
             return 1.0
-        sizes, n_in_arm = np.bincount(cluster), np.bincount(cluster, in_arm)
-        within = n_in_arm @ (1 - n_in_arm / sizes)
-        rho = max(0, 1 - within / (sizes - 1).sum() / in_arm.var(ddof=1)) if within else 1
-        totals = np.bincount(cluster[rows], weight[rows])
-        return 1 + (totals @ totals / (weight[rows] @ weight[rows]) - 1) * rho
+        weight = self.sample.weight[rows]
+        totals = np.bincount(self.sample.cluster[rows], weight)
+        return 1 + (totals @ totals / (weight @ weight) - 1) * self._correlations[k]
+
+    @cached_property
+    def _correlations(self) -> list[float]:
+        """For each arm, 1 less the share of its indicator's variance that is within clusters."""
+        cluster, correlations = self.sample.cluster, []
+        assert cluster is not None
+        sizes = np.bincount(cluster)
+        for in_arm in self.sample.arm == np.arange(self.chance.shape[1])[:, None]:
+            counts = np.bincount(cluster, in_arm)
+            within = counts @ (1 - counts / sizes) / max(1, (sizes - 1).sum())
+            correlations.append(max(0, 1 - within / in_arm.var(ddof=1)) if within else 1)
+        return correlations
 
 
 def _compare(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
