@@ -47,6 +47,8 @@ def design(estimator: Any) -> list[Block]:
         f"{type(estimator).__name__}, fitted on {n_rows:,} rows{clusters} and "
         f"{n_columns:,} column{'s' * (n_columns > 1)}. It estimates the {effect_name(estimator)}."
     )
+    if sample.repeats:
+        fitted += f" Rows with the same {sample.repeats} repeat a unit, so they form the clusters."
     if sample.dose is None:
         return [fitted, _arms(sample)]
     low, median, high = map(number_text, np.quantile(sample.dose, [0, 0.5, 1]))

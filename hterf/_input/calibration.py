@@ -129,7 +129,7 @@ class _Trial:
         sizes = np.bincount(cluster)
         for in_arm in self.sample.arm == np.arange(self.chance.shape[1])[:, None]:
             counts = np.bincount(cluster, in_arm)
-            within = counts @ (1 - counts / sizes) / max(1, (sizes - 1).sum())
+            within = counts @ (1 - counts / sizes) / max(1, len(cluster) - len(sizes))
             correlations.append(max(0, 1 - within / in_arm.var(ddof=1)) if within else 1)
         return correlations
 

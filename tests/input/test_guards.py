@@ -162,6 +162,7 @@ def test_repeated_customers_get_the_fit_that_groups_gives():
     arguments = X.to_numpy()[unit], Y[unit] + U, W[unit]
     forest = hterf.CausalForest(32, random_state=0, n_jobs=1)
     found = forest.fit(*arguments).average_effect()
+    assert "same 'x0' repeat a unit" in " ".join(str(forest.summary()).split())
     assert str(found) == str(forest.fit(*arguments, groups=unit).average_effect())
 
 
