@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from hterf._inference.tables import Estimates as Estimates
     from hterf._onnx import to_onnx as to_onnx
     from hterf._scoring.container import ModelFileError as ModelFileError
+    from hterf._scoring.drift import Drift as Drift
     from hterf._scoring.policy import Policy as Policy
     from hterf._scoring.scorer import Scorer as Scorer
     from hterf._scoring.scorer import load as load
@@ -51,6 +52,7 @@ _HOMES = {
     "CausalForest": "_estimators.causal_forest",
     "CausalSurvivalForest": "_estimators.survival_forest",
     "DoseForest": "_estimators.dose_forest",
+    "Drift": "_scoring.drift",
     "Estimate": "_inference.estimates",
     "Estimates": "_inference.tables",
     "Evaluation": "_estimators.evaluate",

@@ -81,7 +81,18 @@ def unfamiliar(profile: Profile, schema: Schema, X: Any) -> np.ndarray:
 
 
 class ColumnDrift(NamedTuple):
-    """One column's shares of rows, and how far the rest of its values have moved.
+    new: float
+    out_of_range: float
+    missing: float
+    missing_in_training: float
+    shift: float
+    changes: tuple[str, ...]
+
+
+class Drift(Mapping[str, ColumnDrift]):
+    """How new rows differ from the training rows: a mapping by column, which prints as a table.
+
+    Each column's entry is a named tuple with these fields.
 
     Attributes
     ----------
@@ -97,17 +108,6 @@ class ColumnDrift(NamedTuple):
         Those of "new", "out of range", "missing" and "shifted" that are beyond chance and large
         enough to matter.
     """
-
-    new: float
-    out_of_range: float
-    missing: float
-    missing_in_training: float
-    shift: float
-    changes: tuple[str, ...]
-
-
-class Drift(Mapping[str, ColumnDrift]):
-    """A `ColumnDrift` for each column, by name. It prints as a table."""
 
     def __init__(self, columns: dict[str, ColumnDrift]) -> None:
         self._columns = columns
