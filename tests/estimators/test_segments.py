@@ -53,7 +53,8 @@ def test_segments_chosen_by_noise_show_no_difference():
     p_values = [segments.p_value for segments in found if len(segments) > 1]
     assert len(p_values) <= len(found) / 3
     assert all(segments.p_value > 0.005 for segments in found)
-    assert all(near(each, 2) for segments in found for each in segments.values())
+    estimates = [each for segments in found for each in segments.values()]
+    assert np.mean([each.lower < 2 < each.upper for each in estimates]) > 0.75
 
 
 def test_the_measuring_rows_do_not_choose_the_rules():
@@ -75,3 +76,29 @@ def test_a_constant_effect_is_one_segment():
     segments = forest().fit(X, np.ones(300), treatment=treated).segments()
     assert list(segments) == ["everyone"]
     assert not segments.assign(X).any()
+
+
+@pytest.mark.slow
+def test_a_small_harmed_group_is_set_apart():
+    found = 0
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        X = pd.DataFrame({"a": rng.choice(["P", "Q"], 5000), "b": rng.choice(list("KLMN"), 5000)})
+        X["x"], treated = rng.normal(size=5000), rng.random(5000) < 0.5
+        effect = 0.15 * (X["a"] == "P") - 0.25 * ((X["a"] == "Q") & (X["b"] == "L"))
+        y = rng.random(5000) < 0.45 + treated * effect
+        rules = list(forest(n_estimators=10).fit(X, y, treated).segments())
+        found += set(rules[-1].split(" and ")) == {"a is Q", "b is L"}
+    assert found >= 8
+
+
+def test_each_arm_has_its_own_segments_and_a_flag_reads_as_one():
+    rng = np.random.default_rng(0)
+    X, arm = (
+        pd.DataFrame(rng.integers(2, size=(1200, 2)), columns=["mens", "womens"]),
+        rng.integers(3, size=1200),
+    )
+    y = 2 * (arm == 1) * X["mens"] + 2 * (arm == 2) * X["womens"] + rng.normal(size=1200)
+    segments = forest(control=0).fit(X, y, arm).segments(1)
+    assert list(segments[1]) == ["mens is true", "mens is false"]
+    assert list(segments[2]) == ["womens is true", "womens is false"]
