@@ -97,7 +97,8 @@ class Censoring:
         seen = sample.y[sample.y <= sample.horizon]
         n_bins = min(MOST_BINS, round(1.5 * len(seen) ** (1 / 3)))
         inner = np.quantile(seen, np.arange(1, n_bins) / n_bins, method="inverted_cdf")
-        edges = np.append(0.0, np.unique(np.append(inner, sample.horizon)))
+        rounded = [min(float(f"{time:.3g}"), sample.horizon) for time in inner]
+        edges = np.append(0.0, np.unique([*rounded, sample.horizon]))
         bins = list(_bins(sample, edges))
         event, loss = (Hazard.fit(learner, sample, bins, of_event) for of_event in (True, False))
         return cls(sample, edges, event, loss)

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from hterf._causal.dose_basis import DoseBasis
+from hterf._causal.dose_basis import Bend, DoseBasis
 from hterf._causal.scores import OutcomeScores, Scores
 from hterf._causal.study import Study, Treatment
 from hterf._forest.targets import Scale
@@ -31,7 +31,7 @@ class Dose(Treatment):
     scale: Scale
     mean: Fit  # of the standardised dose given x
     variance: np.ndarray  # (n,) of the first factor, given x
-    bend: np.ndarray | None = None  # the second term, at the basis's knots
+    bend: Bend | None = None  # the second term
 
     @classmethod
     def fit(cls, learner: Learner, sample: Sample) -> Self:
@@ -60,7 +60,7 @@ class Dose(Treatment):
         bend = self.basis.bend(line.residual)
         if bend is None:
             return None
-        term = np.interp(self.terms[:, 0], self.basis.knots, bend)
+        term = np.interp(self.terms[:, 0], self._grid, bend.heights)
         terms = np.column_stack([self.terms[:, 0], term])
         factors = terms - np.column_stack(
             [self.mean.held_out, fit_regression(learner, term).held_out]
@@ -69,7 +69,7 @@ class Dose(Treatment):
         gram = factors.T * self.sample.weight @ factors / len(term)
         slope = gram[0, 1] / gram[0, 0]
         turn = np.array([[1, -slope], [0, 1]]) / [1, np.sqrt(gram[1, 1] - slope * gram[0, 1])]
-        bend = np.column_stack([self.basis.knots, bend]) @ turn[:, 1]
+        bend = bend._replace(heights=np.column_stack([self._grid, bend.heights]) @ turn[:, 1])
         loadings = np.zeros((2, 1))  # the slope is the line's, which is fitted alone
         return replace(
             self, terms=terms @ turn, factors=factors @ turn, loadings=loadings, bend=bend
@@ -79,8 +79,12 @@ class Dose(Treatment):
     def basis(self) -> DoseBasis:
         return DoseBasis.of(self.sample, self.scale, self.mean.held_out)
 
+    @property
+    def _grid(self) -> np.ndarray:
+        return self.scale.standardise(self.basis.doses)
+
     def levels(self) -> tuple[np.ndarray, np.ndarray]:
-        columns = [self.basis.knots] + ([] if self.bend is None else [self.bend])
+        columns = [self._grid] + ([self.bend.heights] if self.bend else [])
         return np.column_stack(columns), self.basis.doses
 
     def scores(self, study: Study, arm: int, versus: int) -> Scores:
@@ -104,6 +108,7 @@ class Dose(Treatment):
     def outcome_scores(self, study: Study, doses: Sequence[float] | None) -> OutcomeScores:
         terms, knots = self.levels()
         at_doses = offsets_at(terms, knots, doses).T
+        n_curves = self.bend.n_curves if self.bend else 3  # a bend may be too faint to have passed
         return OutcomeScores(
             weight=self.sample.weight,
             cluster=self.sample.cluster,
@@ -111,7 +116,7 @@ class Dose(Treatment):
             inflation=self.adjustment.inflation,
             labels=tuple(np.atleast_1d(np.asarray(doses)).tolist()),
             outcomes=study.baseline[:, None] + study.effects @ at_doses,
-            representers=self.basis.representers(at_doses[0]),
+            representers=self.basis.representers(np.atleast_1d(np.asarray(doses, float)), n_curves),
             available=self._beyond(self.mean.held_out, at_doses[0]) == 0,
         )
 

@@ -1,102 +1,113 @@
-"""Linear splines in a dose, for the population's response and for its bend."""
+"""Smooth curves in a dose, for the bend of its response and for the population's mean outcome.
+
+A curve is its heights on a grid of doses, and linear in between. Under the prior, its curvature
+is a random walk, and a dose that many rows share may stand apart.
+"""
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import eigh, pinvh
 from scipy.special import logsumexp
 
 from hterf._forest.targets import Scale
 from hterf._input.sample import Sample
 
-MASS = 0.05  # a dose that this share of the rows have may stand apart from its neighbours
+MASS = 0.05  # the share of the rows from which one dose may stand apart from its neighbours
+N_SEGMENTS, POINTS_PER_SEGMENT = 10, 4
 BENT = 3.0  # the log of a Bayes factor, which noise passes about once in a hundred samples
-SIZES = np.logspace(0, 7, 22)  # of the smoothest bend's prior variance, over its error's
+SIZES = np.logspace(0, 9, 28)  # of the smoothest curve's prior variance, over its error's
+
+
+class Bend(NamedTuple):
+    heights: np.ndarray  # on the grid, with a variance near 1
+    n_curves: int  # the smoothest ones, that its error lies in
 
 
 @dataclass(frozen=True, eq=False)
 class DoseBasis:
-    """The line, and ramps that start at the inner knots. Doses are standardised."""
+    """The line, and then ever rougher curves. They are orthonormal once centered given x."""
 
     sample: Sample
-    doses: np.ndarray  # the knots in the user's units
-    knots: np.ndarray
-    centered: np.ndarray  # (n, k) the splines, less their fit to the row's mean dose
-    means: np.ndarray  # (k,)
+    doses: np.ndarray  # the grid, in the user's units
+    heights: np.ndarray  # (grid, curves), with mean 0 over the rows
+    centered: np.ndarray  # (n, curves)
+    prior: np.ndarray  # (curves - 1,) the relative variances of all but the line
 
     @classmethod
     def of(cls, sample: Sample, scale: Scale, mean_dose: np.ndarray) -> Self:
         assert sample.dose is not None
-        doses = _knots(sample.dose)
-        knots, weight = scale.standardise(doses), sample.weight
-        splines = _ramps(scale.standardise(sample.dose), knots)
-        # Where x only shifts the dose, each spline's mean given x is a curve in that shift.
-        places = np.quantile(mean_dose, np.linspace(0, 1, 6))
-        given_x = np.column_stack([np.ones(len(weight)), _ramps(mean_dose, places)])
-        weighted = given_x.T * weight
-        fitted = given_x @ (pinvh(weighted @ given_x, rtol=1e-10) @ (weighted @ splines))
-        return cls(sample, doses, knots, splines - fitted, weight @ splines / len(weight))
+        doses, knots, masses = _grid(sample.dose)
+        grid, knots = scale.standardise(doses)[:, None], scale.standardise(knots)
+        raw = np.hstack([grid, np.maximum(grid - knots[:-1], 0) ** 2, doses[:, None] == masses])
+        weight, at_rows = sample.weight / len(mean_dose), _interpolation(sample.dose, doses)
+        raw -= weight @ at_rows @ raw
 
-    def representers(self, doses: np.ndarray) -> np.ndarray:
-        """(n, doses) the pull of each row's residual on the population's mean at each dose."""
-        gram = self.centered.T * self.sample.weight @ self.centered / len(self.centered)
-        wanted = _ramps(doses, self.knots) - self.means
-        return 1 + self.centered @ (pinvh(gram, rtol=1e-10) @ wanted.T)
+        # Where x only shifts the dose, a curve's mean given x is a curve in that shift.
+        given_x = _interpolation(mean_dose, np.unique(np.quantile(mean_dose, np.linspace(0, 1, 6))))
+        weighted, centered = given_x.T * weight, at_rows @ raw
+        centered -= given_x @ (pinvh((weighted @ given_x).toarray()) @ (weighted @ centered))
 
-    def bend(self, residual: np.ndarray) -> np.ndarray | None:
-        """The posterior mean at the knots of what a line leaves, or None if chance explains it.
+        gram = centered.T * weight @ centered
+        line = np.eye(len(gram))[:, :1] / np.sqrt(gram[0, 0])
+        curves = (np.eye(len(gram)) - line @ line.T @ gram)[:, 1:]
+        variances, vectors = (part[..., ::-1] for part in eigh(curves.T @ gram @ curves))
+        kept = variances > 1e-10 * gram.max()
+        turn = np.hstack([line, curves @ vectors[:, kept] / np.sqrt(variances[kept])])
+        return cls(sample, doses, raw @ turn, centered @ turn, variances[kept] / variances[0])
 
-        The prior makes the slope a random walk, as a cubic smoothing spline does.
-        """
-        weight, cluster, line = self.sample.weight, self.sample.cluster, self.centered[:, 0]
-        if len(self.knots) < 3 or not residual.any():
+    def representers(self, doses: np.ndarray, n_curves: int) -> np.ndarray:
+        """(n, doses) the weight of each row's residual in the population's mean at each dose."""
+        wanted = _interpolation(doses, self.doses) @ self.heights[:, :n_curves]
+        return 1 + self.centered[:, :n_curves] @ wanted.T
+
+    def bend(self, residual: np.ndarray) -> Bend | None:
+        """The posterior mean of what a line leaves, or None if chance explains it."""
+        weight, curves = self.sample.weight / len(residual), self.centered[:, 1:]
+        estimates = weight * residual @ curves
+        if not estimates.any():
             return None
-        ramps = self.centered[:, 1:]
-        ramps = ramps - np.outer(line, weight * line @ ramps / (weight @ line**2))
-        deviations = np.sqrt(self.knots[2:] - self.knots[:-2])
-        variances, directions = eigh((ramps.T * weight @ ramps) * np.outer(deviations, deviations))
-        kept = variances > 1e-10 * variances[-1]
-        directions = deviations[:, None] * directions[:, kept] / np.sqrt(variances[kept])
-        components = ramps @ directions  # orthonormal, with prior variances in that proportion
-        estimates = weight * residual @ components
-        terms = (weight * (residual - components @ estimates))[:, None] * components
-        if cluster is not None:
-            terms = np.column_stack([np.bincount(cluster, each) for each in terms.T])
-        errors = np.vecdot(terms.T, terms.T) + 1e-20 * estimates @ estimates
-
-        priors = np.outer(SIZES, variances[kept] / variances[-1] * errors[-1])
-        shrinkage = priors / (priors + errors)
-        evidence = (shrinkage * estimates**2 / errors + np.log1p(-shrinkage)).sum(axis=1) / 2
+        terms = weight * (residual - curves @ estimates) * curves.T
+        if self.sample.cluster is not None:
+            terms = np.array([np.bincount(self.sample.cluster, each) for each in terms])
+        errors = np.vecdot(terms, terms) + 1e-20 * estimates @ estimates
+        priors = np.outer(SIZES, self.prior * errors[0])
+        kept = priors / (priors + errors)
+        evidence = (kept * estimates**2 / errors - np.log1p(priors / errors)).sum(axis=1) / 2
         if logsumexp(evidence, b=1 / len(SIZES)) < BENT:
             return None
-        coefficients = np.exp(evidence - logsumexp(evidence)) @ shrinkage * estimates
-        splines = (_ramps(self.knots, self.knots) - self.means)[:, 1:]
-        return splines @ directions @ coefficients / np.linalg.norm(coefficients) * len(line) ** 0.5
+        shrinkage = np.exp(evidence - logsumexp(evidence)) @ kept
+        coefficients = shrinkage * estimates
+        heights = self.heights[:, 1:] @ coefficients / np.linalg.norm(coefficients)
+        return Bend(heights, 2 + np.count_nonzero(shrinkage > 1 / 2))
 
 
-def _ramps(x: np.ndarray, knots: np.ndarray) -> np.ndarray:
-    return np.column_stack([x, np.maximum(x[:, None] - knots[1:-1], 0)])
+def _interpolation(x: np.ndarray, grid: np.ndarray) -> sparse.csr_array:
+    """(len(x), len(grid)), which turns heights on the grid into heights at x."""
+    place = np.interp(x, grid, np.arange(len(grid)))
+    below = place.astype(np.intp)
+    shares = np.column_stack([below + 1 - place, place - below])
+    columns = np.column_stack([below, np.minimum(below + 1, len(grid) - 1)])
+    starts = np.arange(0, 2 * len(x) + 1, 2)
+    return sparse.csr_array((shares.ravel(), columns.ravel(), starts), (len(x), len(grid)))
 
 
-def _knots(dose: np.ndarray) -> np.ndarray:
-    """Quantiles, and each mass with its neighbours. Rounded, so that none is one row's dose."""
+def _grid(dose: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The grid, its knots and its masses. The grid is rounded, so that it shows no row's dose."""
     values, counts = np.unique(dose, return_counts=True)
-    n_segments = round(1.7 * len(dose) ** 0.2)  # the best rate for a smooth curve
-    if len(values) <= n_segments + 1 and counts.min() >= 5:
-        return values
     is_mass = counts >= MASS * len(dose)
-    # Halfway between even and Chebyshev spacing, so that the tails have knots of their own.
-    even = np.linspace(0, 1, n_segments + 1)[1:-1]
-    others = np.repeat(values, counts * ~is_mass) if not is_mass.all() else values
-    inner = np.quantile(others, (even + (1 - np.cos(np.pi * even)) / 2) / 2)
-    beside = values[(np.convolve(is_mass, np.ones(3))[1:-1] > 0) & ~is_mass]
-    decimals = 1 - math.floor(math.log10(np.ptp(values)))
-    ends = np.array([np.floor(values[0] * 10.0**decimals), np.ceil(values[-1] * 10.0**decimals)])
-    ends = np.where(is_mass[[0, -1]], values[[0, -1]], ends / 10.0**decimals)
-    inner = np.append(inner, beside).round(2 - math.floor(math.log10(others.std())))
-    knots = np.unique(np.concatenate([ends, values[is_mass], inner.clip(*ends)]))
-    # A segment without rows would leave its slope unknown.
-    holds_rows = np.diff(values.searchsorted(knots[1:], "right"), append=len(values) + 1) > 0
-    return knots[np.append(True, holds_rows)]
+    if len(values) <= N_SEGMENTS and counts.min() >= 5:
+        return values, values, values[is_mass]
+    # Halfway between even and Chebyshev spacing, so that the tails have points of their own.
+    even = np.linspace(0, 1, N_SEGMENTS * POINTS_PER_SEGMENT + 1)
+    others = np.repeat(values, counts if is_mass.all() else counts * ~is_mass)
+    points = np.quantile(others, (even + (1 - np.cos(np.pi * even)) / 2) / 2)
+    unit = 10.0 ** (math.floor(math.log10(np.ptp(values))) - 1)
+    ends = np.array([math.floor(values[0] / unit), math.ceil(values[-1] / unit)]) * unit
+    ends = np.where(is_mass[[0, -1]], values[[0, -1]], [float(f"{end:.15g}") for end in ends])
+    points = points.round(2 - math.floor(math.log10(others.std() or unit))).clip(*ends)
+    grid = np.unique(np.concatenate([ends, values[is_mass], points]))
+    return grid, np.unique(points[::POINTS_PER_SEGMENT]), values[is_mass]
