@@ -16,6 +16,7 @@ from hterf._input.sample import Sample
 MOST_BLOCKS = 6
 MOST_SWEEPS, CONVERGED = 30, 1e-6  # of alternating projections; the latter a share of the variance
 LEAST_BIAS = 0.25  # standard errors: less costs an interval under 1% of its coverage
+LARGE_SHIFT = 3.0  # standard errors
 FINER_Z = 2**0.5  # finer cells then remove more squared bias than they add variance
 
 
@@ -25,6 +26,7 @@ class Adjustment:
     inflation: float = 1.0  # n / (n - the blocks' terms)
     bias: float = 0.0  # what may be left, in residual per unit of the factor
     too_fine: tuple[int, ...] = ()  # the columns of a grid that leaves much of that
+    shift: np.ndarray | None = None  # (J,) of the terms' effects, if they move by far
 
     def __add__(self, other: Adjustment) -> Adjustment:
         inflation = self.inflation * other.inflation
@@ -56,7 +58,7 @@ class Adjustment:
     @classmethod
     def find(cls, sample: Sample, factors: np.ndarray, outcome: np.ndarray, seed: int) -> Self:
         """Add the block that holds the most bias, while one holds more than chance would."""
-        screen, left = Screen(sample, seed), _Residuals(sample, factors, outcome)
+        screen = Screen(sample, seed)
         blocks: list[Block] = []
         if stratifies(sample):
             assert sample.cluster is not None
@@ -75,8 +77,10 @@ class Adjustment:
                 break
             blocks.append(best.block)
         too_fine = worst.columns if worst.bias > left.error.max() / 2 else ()
+        far = blocks and (np.abs(left.slopes) > LARGE_SHIFT * left.error).any()
         n_terms = sum(block.rank for block in blocks if not _within_clusters(block, sample))
-        return cls(tuple(blocks), left.n_units / (left.n_units - n_terms), worst.bias, too_fine)
+        inflation = left.n_units / (left.n_units - n_terms)
+        return cls(tuple(blocks), inflation, worst.bias, too_fine, left.slopes if far else None)
 
 
 def stratifies(sample: Sample) -> bool:
@@ -130,7 +134,8 @@ class _Residuals:
             factors.T * sample.weight,
         )
         gram = self.weighted @ factors
-        self.noise = outcome - factors @ np.linalg.lstsq(gram, self.weighted @ outcome)[0]
+        self.slopes = np.linalg.lstsq(gram, self.weighted @ outcome)[0]
+        self.noise = outcome - factors @ self.slopes
         self.information = gram.diagonal() + 1e-300
         self.error = self._shift(self.noise)[1]
         self.n_units = len(outcome)

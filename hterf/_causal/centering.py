@@ -44,6 +44,9 @@ class Centering:
             self.treatment, factors, self.outcome - np.vecdot(factors, effects)
         )
 
+    def pilot_study(self) -> Study:
+        return self.study(self.pilot_effects)
+
     def study(self, effects: np.ndarray) -> Study:
         center, unit = self.scale
         residual = self.outcome - np.vecdot(self.treatment.factors, effects)
@@ -60,52 +63,48 @@ def center(
     A rough centering stops after the first, and has no pilots.
     """
     learner = learner.with_outcome(treatment.sample.y)
-    sample = learner.sample
+    sample, seed = learner.sample, learner.grower.next_seed()
     scale = Scale.of(sample.y, sample.weight)
     y = scale.standardise(sample.y)
 
-    def centered(effects: np.ndarray, pilots: list[Pilot]) -> Centering:
+    def fit_baseline(effects: np.ndarray, rough: bool) -> tuple[Mean, np.ndarray]:
+        """Given the terms' effects; and the noise that both leave."""
         untreated = learner.problem(y - np.vecdot(treatment.terms, effects))
-        baseline = fit_mean(learner, untreated, rough=not pilots)
-        outcome = untreated.less(baseline.fit).outcome + np.vecdot(treatment.factors, effects)
-        return Centering(learner, treatment, scale, baseline, outcome, pilots)
+        baseline = fit_mean(learner, untreated, rough)
+        if rough or outcome_model is None:
+            return baseline, untreated.less(baseline.fit).outcome
+        mean = scale.standardise(cross_fit(outcome_model, "outcome_model", sample, sample.y, seed))
+        return baseline, y - mean - np.vecdot(treatment.factors, effects)
 
     # The factors are instruments for the terms, so without noise these constants are exact.
-    constants = _constants(treatment, treatment.terms, y)
-    effects = np.tile(constants, (len(y), 1))
-    first, pilots = centered(effects, []), []
-    if rough:
-        return _adjusted(first, effects)
-    for term in range(len(constants)):
-        pilots.append(fit_pilot(learner, first.problem(term, effects), first.baseline))
-        effects[:, term] = pilots[-1].effect.held_out
-    centering = centered(effects, pilots)
-    if outcome_model is not None:
-        seed = learner.grower.next_seed()
-        mean = cross_fit(outcome_model, "outcome_model", sample, sample.y, seed)
-        centering = replace(centering, outcome=y - scale.standardise(mean))
-    return _adjusted(centering, effects)
+    effects = np.tile(_constants(treatment, treatment.terms, y), (len(y), 1))
+    baseline, noise = fit_baseline(effects, rough=True)
+    pilots = []
+    if not rough:
+        outcome = noise + np.vecdot(treatment.factors, effects)
+        first = Centering(learner, treatment, scale, baseline, outcome, [])
+        for term in range(effects.shape[1]):
+            pilots.append(fit_pilot(learner, first.problem(term, effects), baseline))
+            effects[:, term] = pilots[-1].effect.held_out
+        baseline, noise = fit_baseline(effects, rough=False)
+
+    adjustment = Adjustment.find(treatment.sample, treatment.factors, noise, seed)
+    if adjustment.shift is not None and outcome_model is None:
+        # A held-out baseline magnifies the effects' error within a cell, by about 1 / its rows.
+        effects += adjustment.shift
+        baseline, noise = fit_baseline(effects, rough)
+    if adjustment.too_fine:  # trees can put their cuts where a grid cannot
+        noise = noise - fit_on_columns(learner, noise, adjustment.too_fine).held_out
+    treatment = treatment.adjusted(adjustment)
+    outcome = treatment.adjustment.residual(noise) + np.vecdot(treatment.factors, effects)
+    learner = effect_learner(learner, treatment.adjustment)
+    return Centering(learner, treatment, scale, baseline, outcome, pilots)
 
 
 def _constants(treatment: Treatment, regressors: np.ndarray, outcome: np.ndarray) -> np.ndarray:
     """The coefficients that leave a residual orthogonal to the factors."""
     weighted = treatment.factors.T * treatment.sample.weight
     return np.linalg.lstsq(weighted @ regressors, weighted @ outcome, rcond=1e-10)[0]
-
-
-def _adjusted(centering: Centering, effects: np.ndarray) -> Centering:
-    before, learner = centering.treatment, centering.learner
-    noise, seed = centering.outcome - np.vecdot(before.factors, effects), learner.grower.next_seed()
-    adjustment = Adjustment.find(before.sample, before.factors, noise, seed)
-    if adjustment.too_fine:  # trees can put their cuts where a grid cannot
-        noise = noise - fit_on_columns(learner, noise, adjustment.too_fine).held_out
-        again = Adjustment.find(before.sample, before.factors, noise, seed)
-        # No grid shows the thin errors beside those cuts, so the allowance does not fall.
-        adjustment = replace(again, bias=max(adjustment.bias, again.bias))
-    treatment = before.adjusted(adjustment)
-    outcome = treatment.adjustment.residual(noise) + np.vecdot(treatment.factors, effects)
-    learner = effect_learner(learner, treatment.adjustment)
-    return replace(centering, learner=learner, treatment=treatment, outcome=outcome)
 
 
 def effect_learner(learner: Learner, adjustment: Adjustment) -> Learner:

@@ -34,7 +34,7 @@ class Instrumented(Treatment):
         assert sample.uptake is not None
         kind = Arms if sample.dose is None else Dose
         centering = center(learner, kind.fit(learner, replace(sample, y=sample.uptake)))
-        first_stage, scale = centering.study(centering.pilot_effects), centering.scale
+        first_stage, scale = centering.pilot_study(), centering.scale
         strength = centering.pilot_effects
         strength = np.where(strength**2 > NEGLIGIBLE, strength, np.sqrt(NEGLIGIBLE))
         terms, loadings = scale.standardise(sample.uptake)[:, None], np.array([[1 / scale.unit]])

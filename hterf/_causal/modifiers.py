@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from hterf._causal.backfit import Fitted, widened
-from hterf._causal.study import Study
+from hterf._causal.centering import Centering, center
 from hterf._forest.grow import Plan
 from hterf._forest.targets import Scale
 from hterf._learner.effect import fit_effect, fit_pilot
@@ -18,9 +18,11 @@ from hterf._learner.spread import fit_spread
 from hterf._scoring.model import Outcomes, SumModel, Term
 
 
-def fit_given_modifiers(study: Study, whole: Learner, columns: list[int], plan: Plan) -> Fitted:
+def fit_given_modifiers(centering: Centering, columns: list[int], plan: Plan) -> Fitted:
     """Each effect is a term. With arms, the baseline is the control's mean given those columns."""
-    sample = whole.sample
+    whole, sample, study = centering.learner, centering.learner.sample, centering.pilot_study()
+    if bent := centering.treatment.bent(whole, study):
+        study = replace(study, response=center(whole, bent).pilot_study())
     schema, X = sample.schema.select(set(columns)), np.ascontiguousarray(sample.X[:, columns])
     learner = Learner(whole.grower.for_sample(replace(sample, schema=schema, X=X)))
     by_effect = [study.scores(arm) for arm in range(1, study.n_effects + 1)]
@@ -31,10 +33,10 @@ def fit_given_modifiers(study: Study, whole: Learner, columns: list[int], plan: 
 
     effects, terms, held_out = [], [], []
     for scores in by_effect:
-        center, unit = by_score = Scale.of(scores.values, scores.weight)
+        level, unit = by_score = Scale.of(scores.values, scores.weight)
         problem = learner.problem(by_score.standardise(scores.values))
         effect = fit_effect(learner, problem, mean, fit_pilot(learner, problem, mean), plan)
-        spread, fit = fit_spread(learner.grower, problem, effect, unit), effect.fit * unit + center
+        spread, fit = fit_spread(learner.grower, problem, effect, unit), effect.fit * unit + level
         terms.append(widened(Term(fit.model(), spread), scores.bias))
         effects.append(effect)
         held_out.append(fit.held_out)

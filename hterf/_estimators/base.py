@@ -216,8 +216,7 @@ class CausalEstimator(Decisions, Estimator):
     def _pilot_study(self, sample: Sample, seed: int) -> Study:
         """Any rows' centering, with rough effects. The estimator need not be fitted."""
         with open_grower(sample, seed, self.n_jobs) as grower:
-            centering = self._center(grower)
-        return centering.study(centering.pilot_effects)
+            return self._center(grower).pilot_study()
 
     def _study(self) -> Study:
         return self._once("study", lambda: self._pilot_study(self._sample, self._seed))

@@ -56,8 +56,7 @@ class EffectForest(CausalEstimator, IntervalForest):
         if self.modifiers is None:
             fitted = fit_study(centering, plan)
         else:
-            study = centering.study(centering.pilot_effects)
-            fitted = fit_given_modifiers(study, centering.learner, columns, plan)
+            fitted = fit_given_modifiers(centering, columns, plan)
 
         heterogeneous, first = (
             any(each.fit.parts for each in fitted.effects),

@@ -1,0 +1,147 @@
+"""Confounders that are in X are removed, as least squares on the right regressors removes them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit
+
+from hterf import CausalForest, DoseForest, InstrumentalForest
+from hterf._causal.adjustment import Adjustment
+from hterf._causal.blocks import FixedEffects, Lines
+
+
+def stores(rng, n_stores, n=3000):
+    store = rng.integers(n_stores, size=n)
+    return {"store": store}, rng.normal(size=n_stores)[store]
+
+
+def calendar(rng, part):
+    date = pd.Timestamp("2021-01-01") + pd.to_timedelta(rng.integers(30_000, size=3000), "h")
+    return {"date": date}, rng.choice([-1.0, 1.0], 24)[getattr(date, part)]
+
+
+def weak_columns(rng):
+    X = rng.normal(size=(1500, 100))
+    return dict(enumerate(X.T)), X.sum(axis=1) / 10
+
+
+def signs(rng):
+    X = rng.normal(size=(3, 3000))
+    return dict(zip("pqr", X)), np.sign(X.prod(axis=0))
+
+
+def regions(rng):
+    place, centers = rng.random((4000, 2)), rng.random((25, 2))
+    nearest = np.square(place[:, None] - centers).sum(axis=2).argmin(axis=1)
+    return {"north": place[:, 0], "east": place[:, 1]}, rng.normal(size=25)[nearest]
+
+
+def two_labels(rng):
+    one, other = rng.integers(9, size=(2, 3000))
+    columns = {"region": pd.Categorical(one), "product": pd.Categorical(other)}
+    return columns, rng.normal(size=(9, 9))[one, other]
+
+
+DESIGNS = {
+    "integer ids": lambda rng: stores(rng, 150),
+    "three rows a store": lambda rng: stores(rng, 1000),
+    "weekday": lambda rng: calendar(rng, "day_of_week"),
+    "month": lambda rng: calendar(rng, "month"),
+    "hour": lambda rng: calendar(rng, "hour"),
+    "weak columns": weak_columns,
+    "signs": signs,
+    "regions": regions,
+    "two labels": two_labels,
+}
+
+
+def confounded(design, seed=0):
+    """X, the confounder, the treatment and the noise."""
+    rng = np.random.default_rng(seed)
+    columns, level = design(rng)
+    X = pd.DataFrame(columns).rename(columns=str).assign(a=rng.normal(size=len(level)))
+    treated = rng.random(len(X)) < expit(level).clip(0.1, 0.9)
+    return X, level, treated, rng.normal(size=len(X))
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_the_average_and_the_rows_effects_lose_their_bias(name):
+    X, level, treated, noise = confounded(DESIGNS[name])
+    forest = CausalForest(20, random_state=0).fit(X, level + X.a + treated + noise, treated)
+    average, luck = forest.average_effect(), noise[treated].mean() - noise[~treated].mean()
+    assert abs(average.estimate - luck - 1) < 2 * average.std_error < 0.19
+    assert forest.predict(X).mean() == pytest.approx(average.estimate, abs=0.05)
+    assert forest.predict(X).std() < 0.1
+
+
+def test_a_column_that_is_the_cluster_is_fitted_within_it():
+    X, level, treated, noise = confounded(lambda rng: stores(rng, 20))
+    effect, X = 1 + X.store % 2, X.astype({"store": "category"})
+    y = level + treated * effect + noise
+    forest = CausalForest(random_state=0).fit(X, y, treated, groups=X.store)
+    assert forest.average_effect().estimate == pytest.approx(effect.mean(), abs=0.1)
+    assert forest.average_effect().degrees_of_freedom < 20
+    assert np.std(forest.predict(X) - effect) < 0.25
+    assert np.std(forest.predict_outcomes(X)[:, 0] - level) < 0.2
+    assert np.corrcoef(forest.propensity_, level)[0, 1] > 0.9
+    assert np.isfinite(forest.predict(X[:2].assign(store=99))).all()
+
+
+def test_stores_that_never_treat_are_unmatched():
+    X, level, treated, noise = confounded(lambda rng: stores(rng, 100))
+    treated &= X.store.to_numpy() % 3 > 0
+    forest = CausalForest(20, random_state=0).fit(X, level + treated + noise, treated)
+    with pytest.raises(ValueError, match="overlap too little"):
+        forest.average_effect()
+    assert forest.average_effect("treated").estimate == pytest.approx(1, abs=0.15)
+
+
+def test_every_kind_of_study_is_adjusted():
+    X, level, offered, noise = confounded(lambda rng: stores(rng, 200))
+    rng = np.random.default_rng(1)
+    dose, taken = level + rng.normal(size=len(X)), offered & (rng.random(len(X)) < 0.8)
+    arm = offered * rng.integers(1, 3, len(X))
+    averages = [
+        DoseForest(20, random_state=0).fit(X, level + dose + noise, dose).average_effect(),
+        InstrumentalForest(20, random_state=0)
+        .fit(X, level + taken + noise, taken, instrument=offered)
+        .average_effect(),
+        *CausalForest(20, control=0, random_state=0)
+        .fit(X, level + offered + noise, arm)
+        .average_effect()
+        .values(),
+    ]
+    for average in averages:
+        assert abs(average.estimate - 1) < 2.5 * average.std_error < 0.16
+
+
+def test_a_trial_is_left_as_it_is():
+    n_adjusted = 0
+    for seed in range(8):
+        X, level, _, noise = confounded(lambda rng: stores(rng, 200, 1000), seed)
+        treated = np.random.default_rng([1, seed]).random(len(X)) < 0.5
+        forest = CausalForest(10, random_state=0).fit(X, level + treated + noise, treated)
+        n_adjusted += len(forest._study().treatment.adjustment.blocks)
+    assert n_adjusted <= 1
+
+
+def test_more_weak_confounders_than_can_be_removed_widen_the_interval():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 400))
+    level = X.sum(axis=1) / 14
+    treated = rng.random(600) < expit(level)
+    y = 2 * level + treated + rng.normal(size=600)
+    average = CausalForest(10, random_state=0).fit(X, y, treated).average_effect()
+    assert average.estimate > 2
+    assert average.lower < 1
+
+
+def test_projection_is_least_squares_on_all_the_blocks():
+    rng = np.random.default_rng(0)
+    one, other = rng.integers(6, size=(2, 200))
+    weight, design, values = rng.uniform(0.5, 2, 200), rng.normal(size=(200, 3)), rng.random(200)
+    blocks = FixedEffects(one, weight), FixedEffects(other, weight), Lines(design, weight)
+    regressors, root = np.hstack([np.eye(6)[one], np.eye(6)[other], design]), np.sqrt(weight)
+    fitted = regressors @ np.linalg.lstsq(regressors * root[:, None], values * root)[0]
+    assert_allclose(Adjustment(blocks).residual(values), values - fitted, atol=1e-3)

@@ -1,0 +1,72 @@
+"""Several arms, and effects that may depend on a few columns only."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import softmax
+
+import hterf
+from hterf import CausalForest
+
+RNG = np.random.default_rng(0)
+X, NOISE, DRAW = RNG.normal(size=(3000, 5)), RNG.normal(size=3000), RNG.random(3000)
+
+
+def test_effects_are_against_the_control_in_the_order_of_the_labels():
+    position = (4 * DRAW).astype(int)
+    forest = CausalForest(20, control=10, random_state=0)
+    forest.fit(X, position + NOISE, np.array([0, 5, 10, 1000])[position])
+    assert forest.treatments_ == (10, 0, 5, 1000)
+    assert_allclose(forest.predict(X).mean(axis=0), [-2, -1, 1], atol=0.15)
+    outcomes = forest.predict_outcomes(X)
+    assert_allclose(outcomes.mean(axis=0), [2, 0, 1, 3], atol=0.12)
+    assert_allclose(outcomes[:, 1:] - outcomes[:, :1], forest.predict(X), atol=1e-12)
+    assert forest.predict_interval(X).shape == (3000, 3, 2)
+    assert forest.oob_prediction_.shape == (3000, 3)
+
+
+def test_confounded_arms_that_differ_are_not_blurred():
+    chances = softmax(np.column_stack([0 * NOISE, X[:, 0], -X[:, 0]]) / 2, axis=1)
+    arm = (DRAW[:, None] > chances.cumsum(axis=1)).sum(axis=1)
+    effects = np.column_stack([0 * NOISE, X[:, 1], 2.0 * (X[:, 2] > 0)])
+    y = 2 * X[:, 0] + np.choose(arm, effects.T) + NOISE
+    forest = CausalForest(control=0, random_state=0).fit(X, y, arm)
+    assert (np.mean((forest.predict(X) - effects[:, 1:]) ** 2, axis=0) < 0.06).all()
+    assert_allclose(forest.propensity_.sum(axis=1), 1)
+    assert np.abs(forest.propensity_ - chances).mean() < 0.03
+
+
+def test_arms_that_are_alike_share_their_rows():
+    arm, effect = (8 * DRAW).astype(int), np.sin(2 * X[:, 0])
+    y, pair = (arm > 0) * effect + NOISE, arm < 2
+    together = CausalForest(30, control=0, random_state=0).fit(X, y, arm).predict(X)[:, 0]
+    alone = CausalForest(30, random_state=0).fit(X[pair], y[pair], arm[pair]).predict(X)
+    assert np.mean((together - effect) ** 2) < 0.8 * np.mean((alone - effect) ** 2)
+
+
+def test_an_arm_without_overlap_stops_no_other():
+    arm = np.array(list("abc"))[(3 * DRAW).astype(int)]
+    arm[(arm == "c") & (X[:, 0] < 0)] = "a"
+    forest = CausalForest(20, control="a", random_state=0).fit(X, (arm == "b") + NOISE, arm)
+    averages = forest.average_effect()
+    assert averages["b"].estimate == pytest.approx(1, abs=0.12)
+    with pytest.raises(ValueError, match="overlap too little"):
+        averages["c"]
+
+
+def test_modifiers_give_the_mean_effect_given_those_columns(tmp_path):
+    treated = np.where(X[:, 0] > 0, 0.5, 0.05) > DRAW
+    y, frame = treated * (X[:, 1] + 2 * (X[:, 0] > 0)) + NOISE, pd.DataFrame(X).add_prefix("x")
+    forest = CausalForest(modifiers=["x1"], random_state=0).fit(frame, y, treated)
+    assert_allclose(np.polyfit(X[:, 1], forest.predict(frame), 1), [1, 1], atol=0.2)
+    forest.save(tmp_path / "model")
+    model = hterf.load(tmp_path / "model")
+    assert model.feature_names == ("x1",)
+    assert_allclose(model.predict(frame[["x1"]]), forest.predict(frame))
+
+
+@pytest.mark.parametrize("modifiers", [[], ["age"], [[0]]])
+def test_modifiers_must_be_columns(modifiers):
+    with pytest.raises(ValueError, match="modifiers must"):
+        CausalForest(modifiers=modifiers).fit(X, NOISE, DRAW < 0.5)

@@ -1,0 +1,71 @@
+"""Censored times: exponential, with means 10 and 20."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from hterf import CausalSurvivalForest
+
+RNG = np.random.default_rng(0)
+X, TREATED = RNG.normal(size=(4000, 3)), RNG.random(4000) < 0.5
+TIME, FOLLOWED = RNG.exponential(np.where(TREATED, 20, 10)), RNG.uniform(0, 30, 4000)
+
+
+def fit(time=TIME, followed=FOLLOWED, arm=TREATED, horizon=12, **parameters):
+    forest = CausalSurvivalForest(20, horizon=horizon, random_state=0, **parameters)
+    return forest.fit(X, np.minimum(time, followed), arm, event=time <= followed)
+
+
+def gap(values):
+    return values[TREATED].mean() - values[~TREATED].mean()
+
+
+@pytest.mark.parametrize("step", [1e-9, 3], ids=["continuous", "tied"])
+@pytest.mark.parametrize("estimand", ["rmst", "survival"])
+def test_the_effect_is_that_of_the_uncensored_times(estimand, step):
+    time, followed = np.ceil(np.array([TIME, FOLLOWED]) / step) * step
+    whole = np.minimum(time, 12) if estimand == "rmst" else time > 12
+    forest = fit(time, followed, estimand=estimand)
+    average = forest.average_effect()
+    assert abs(average.estimate - gap(whole)) < average.std_error < 0.08 * gap(whole)
+    means = [whole[~TREATED].mean(), whole[TREATED].mean()]
+    assert_allclose(forest.predict_outcomes(X).mean(axis=0), means, rtol=0.05)
+
+
+def test_without_censoring_the_outcome_is_the_time_itself():
+    forest = fit(followed=np.inf)
+    assert_allclose(forest._study().treatment.sample.y, np.minimum(TIME, 12), atol=1e-3)
+
+
+def test_censoring_may_depend_on_x_and_on_the_arm():
+    time = TIME * np.exp(X[:, 0])
+    followed = np.random.default_rng(1).exponential(
+        np.where(TREATED, 12 * np.exp(np.tanh(X[:, 0])), 60)
+    )
+    average = fit(time, followed, estimand="survival").average_effect()
+    assert average.estimate == pytest.approx(gap(time > 12), abs=0.025)
+
+
+def test_each_arm_has_its_curve():
+    arm = TREATED * RNG.integers(1, 3, 4000)
+    for label, curve in fit(arm=arm, control=0).survival_curves().items():
+        expected = np.exp(-np.array([*curve]) / (20 if label else 10))
+        assert_allclose([each.estimate for each in curve.values()], expected, atol=0.045)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"horizon": 60}, r"longest horizon that works is 2\d"),
+        ({"followed": FOLLOWED * np.where(TREATED, 8 / 30, 1)}, r"arm True .* works is 7\."),
+        ({"time": TIME + 13}, "No arm has an event before"),
+        ({"estimand": "hazard"}, "estimand must be"),
+    ],
+)
+def test_what_cannot_be_answered_is_refused(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        fit(**arguments)
+
+
+def test_a_horizon_that_events_and_not_censoring_empty_is_fine():
+    assert fit(TIME / 10, horizon=25).average_effect().estimate == pytest.approx(1, abs=0.15)

@@ -1,0 +1,48 @@
+"""The effect on those who comply, where a hidden cause drives both the uptake and y."""
+
+import numpy as np
+import pytest
+
+from hterf import InstrumentalForest
+
+RNG = np.random.default_rng(0)
+X, (NOISE, HIDDEN), OFFERED = (
+    RNG.normal(size=(4000, 4)),
+    RNG.normal(size=(2, 4000)),
+    RNG.random(4000) < 0.5,
+)
+
+
+def fit(taken, y, instrument=OFFERED):
+    return InstrumentalForest(30, random_state=0).fit(X, y, taken, instrument=instrument)
+
+
+def test_the_average_is_over_the_compliers():
+    taken = OFFERED & (np.where(X[:, 0] > 0, -0.84, 0.84) < HIDDEN)  # 80% and 20% comply
+    effect = np.where(X[:, 0] > 0, 1, 3)
+    forest = fit(taken, taken * effect + (HIDDEN + NOISE) / 2)
+    assert forest.average_effect().estimate == pytest.approx(1.4, abs=0.12)
+    assert np.mean((forest.predict(X) - effect) ** 2) < 0.3
+
+
+def test_a_group_where_no_one_complies_does_no_harm():
+    taken = OFFERED & (X[:, 0] > 0) & (HIDDEN > 0)
+    forest = fit(taken, taken + HIDDEN + NOISE)
+    assert forest.average_effect().lower < 1 < forest.average_effect().upper < 1.7
+    assert np.abs(forest.predict(X) - 1).max() < 0.7
+
+
+def test_a_weak_instrument_gives_no_confident_answer():
+    taken = 0.03 * OFFERED + HIDDEN > 0
+    forest = fit(taken, taken + 2 * HIDDEN + NOISE)
+    assert (forest.average_effect().lower, forest.average_effect().upper) == (-np.inf, np.inf)
+    lower, upper = forest.predict_interval(X).T
+    assert lower.max() < -100 < 100 < upper.min()
+
+
+@pytest.mark.parametrize("unit", [1, -1, 0.001])
+def test_a_numeric_instrument_works_in_any_unit(unit):
+    cost = np.random.default_rng(1).normal(50, 10, 4000)
+    price = 20 - 0.1 * cost + HIDDEN
+    average = fit(price, 10 + 2 * price + 2 * HIDDEN + NOISE, unit * cost).average_effect()
+    assert abs(average.estimate - 2) < 2.5 * average.std_error < 0.1
