@@ -15,7 +15,7 @@ X, NOISE, DRAW = RNG.normal(size=(3000, 5)), RNG.normal(size=3000), RNG.random(3
 
 def test_effects_are_against_the_control_in_the_order_of_the_labels():
     position = (4 * DRAW).astype(int)
-    forest = CausalForest(20, control=10, random_state=0)
+    forest = CausalForest(60, control=10, random_state=0)
     forest.fit(X, position + NOISE, np.array([0, 5, 10, 1000])[position])
     assert forest.treatments_ == (10, 0, 5, 1000)
     assert_allclose(forest.predict(X).mean(axis=0), [-2, -1, 1], atol=0.15)
