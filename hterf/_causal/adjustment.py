@@ -78,7 +78,7 @@ class Adjustment:
             blocks.append(best.block)
         too_fine = worst.columns if worst.bias > left.error.max() / 2 else ()
         far = blocks and (np.abs(left.slopes) > LARGE_SHIFT * left.error).any()
-        n_terms = sum(block.rank for block in blocks if not _within_clusters(block, sample))
+        n_terms = sum(block.rank for block in blocks if not within_clusters(block, sample))
         inflation = left.n_units / (left.n_units - n_terms)
         return cls(tuple(blocks), inflation, worst.bias, too_fine, left.slopes if far else None)
 
@@ -104,8 +104,8 @@ def _treated_by_cluster(sample: Sample) -> bool:
     return sample.cluster is not None and _is_constant(assigned, sample.cluster)
 
 
-def _within_clusters(block: Block, sample: Sample) -> bool:
-    """Such a block's degrees of freedom do not shrink a cluster-robust variance."""
+def within_clusters(block: Block, sample: Sample) -> bool:
+    """Whether it compares rows of one cluster. A cluster-robust variance then loses no freedom."""
     if sample.cluster is None or isinstance(block, Lines) or _treated_by_cluster(sample):
         return False
     return _is_constant(sample.cluster, block.cell)

@@ -30,11 +30,15 @@ class FixedEffects:
     def fitted(self, values: np.ndarray) -> np.ndarray:
         return (np.bincount(self.cell, self.weight * values) / (self.totals + 1e-300))[self.cell]
 
-    def held_out(self, values: np.ndarray) -> np.ndarray:
-        """The mean of the cell's other rows, with one imagined row at 0."""
-        own = self.weight * values
-        others = np.bincount(self.cell, own)[self.cell] - own
-        return others / (self.totals[self.cell] - self.weight + 1)
+    def held_out(self, values: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
+        """The mean of the cell's rows outside the row's own cluster, and of one imagined at 0."""
+        sums = [self.weight * values, self.weight]
+        own = sums
+        if cluster is not None:
+            part = np.unique(cluster * self.rank + self.cell, return_inverse=True)[1]
+            own = [np.bincount(part, each)[part] for each in sums]
+        total, weight = (np.bincount(self.cell, a)[self.cell] - b for a, b in zip(sums, own))
+        return total / (weight + 1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import logit
 
+from hterf._causal.adjustment import within_clusters
 from hterf._causal.blocks import FixedEffects
 from hterf._forest.grow import Grower
 from hterf._input.leaks import groups_advice
@@ -30,9 +31,10 @@ def fit_propensity(learner: Learner, model: Any = None) -> np.ndarray:
 
 def sharpened(sample: Sample, propensity: np.ndarray, block: FixedEffects) -> np.ndarray:
     """The chances, moved by what the other rows of each row's cell were given."""
+    cluster = None if within_clusters(block, sample) else sample.cluster
 
     def chance(arm: int, flag: np.ndarray) -> np.ndarray:
-        direction = block.held_out(flag - propensity[:, arm])
+        direction = block.held_out(flag - propensity[:, arm], cluster)
         return chance_of(best_along(flag, sample.weight, logit(propensity[:, arm]), direction))
 
     return _by_arm(sample, chance)

@@ -16,7 +16,7 @@ from hterf._causal.blocks import FixedEffects, Lines
 from hterf._input.sample import Sample
 from hterf._kernels.cells import largest_z
 
-FALSE_ALARMS = 0.01  # the chance that noise passes, for each kind of block
+FALSE_ALARMS = 0.003  # the chance that noise passes, for each kind of block
 MOST_ROWS = 1 << 14  # that are screened; the bias that they miss is small beside any error
 MOST_GRIDS = 1200  # of each number of columns, to bound the time
 SCREENED_BITS, ROWS_PER_CELL = 10, 4

@@ -145,3 +145,10 @@ def test_projection_is_least_squares_on_all_the_blocks():
     regressors, root = np.hstack([np.eye(6)[one], np.eye(6)[other], design]), np.sqrt(weight)
     fitted = regressors @ np.linalg.lstsq(regressors * root[:, None], values * root)[0]
     assert_allclose(Adjustment(blocks).residual(values), values - fitted, atol=1e-3)
+
+
+def test_a_cells_held_out_mean_leaves_out_the_whole_cluster():
+    block = FixedEffects(np.array([0, 0, 0, 1, 1]), np.ones(5))
+    values, cluster = np.array([1.0, 2, 4, 8, 16]), np.array([0, 0, 1, 1, 2])
+    assert_allclose(block.held_out(values, cluster), [2, 2, 1, 8, 4])
+    assert_allclose(block.held_out(values, None), [2, 5 / 3, 1, 8, 4])
