@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import pairwise, starmap
 from typing import Any, ClassVar
 
@@ -147,10 +147,14 @@ class SumModel:
 
     def effects_of(self, values: Callable[[Term], Any], power: int = 1) -> np.ndarray:
         """The sum of values(term) loading^power, with a last axis if there are several effects."""
-        if self.loadings.shape == (1, 1) and self.loadings.item() == 1:  # saves microseconds
+        if self._is_its_only_term:  # saves microseconds
             return values(self.terms[0])
         total = self.combine(values, self.loadings**power)
         return total[..., 0] if total.shape[-1] == 1 else total
+
+    @cached_property
+    def _is_its_only_term(self) -> bool:
+        return self.loadings.tolist() == [[1]]
 
     def combine(self, values: Callable[[Term], np.ndarray], weights: np.ndarray) -> np.ndarray:
         """values @ weights, summed in order: BLAS would round a row by the size of its batch."""

@@ -49,7 +49,8 @@ def _bounded(outcomes: Outcomes, x: np.ndarray, effects: np.ndarray) -> np.ndarr
     low, high = low - gap, high + gap
     if softness := outcomes.softness:  # a clip whose corners are rounded into hyperbolas
         x = (low + high + np.hypot(x - low, softness) - np.hypot(x - high, softness)) / 2
-    return np.clip(np.clip(x, low, high) + effects, outcomes.low, outcomes.high)
+    margin = math.ulp(1) * bool(softness)  # for effects that leave no room
+    return np.clip(np.clip(x, low, high) + effects, outcomes.low + margin, outcomes.high - margin)
 
 
 def with_calibrated_risks(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -94,11 +94,6 @@ class Trend:
         A product's factors have mean 0, so half of it is the Shapley value of each.
         """
         total = np.zeros((len(X), X.shape[1] if by_column else 1))
-        kernel = self.kernel
-        share_rows(
-            lambda begin, end: kernel.add_heights(X, total, begin, end),
-            len(X),
-            len(self.columns),
-            n_jobs,
-        )
+        if n_curves := len(self.columns):
+            share_rows(partial(self.kernel.add_heights, X, total), len(X), n_curves, n_jobs)
         return total

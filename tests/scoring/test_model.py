@@ -53,7 +53,7 @@ def test_arms_differ_by_the_effects_wherever_the_range_allows(limit, softness):
     assert fits.sum() > 10
     assert_allclose((means[:, 1:] - means[:, :1])[fits], effects[fits], atol=1e-12)
     assert abs(means).max() <= limit
-    assert not softness or abs(means[fits]).max() < limit
+    assert not softness or abs(means).max() < limit
 
 
 def test_outcomes_are_linear_between_doses():
