@@ -51,15 +51,13 @@ def _backfit(centering: Centering, plan: Plan) -> Fitted:
     values, effects = centering.pilot_effects, list[Effect]()
     for term, pilot in enumerate(centering.pilots):
         problem, shapes = centering.problem(term, values), [each.fit for each in effects[:1]]
-        effect = fit_bounded_effect(
-            learner, problem, centering.baseline, pilot, plan, centering.scale, shapes
-        )
+        effect = fit_bounded_effect(learner, problem, centering.baseline, pilot, plan, shapes)
         values[:, term] = effect.fit.held_out
         effects.append(effect)
 
     study, terms, outcomes = centering.study(values), [], None
-    for term, effect in enumerate(effects):
-        spread = fit_spread(learner.grower, centering.problem(term, values), effect, unit)
+    for term, (effect, pilot) in enumerate(zip(effects, centering.pilots)):
+        spread = fit_spread(learner, centering.problem(term, values), effect.fit, pilot, unit)
         terms.append(widened(Term((effect.fit * unit).model(), spread), study.bias))
     if levels := treatment.levels():
         baseline, y = centering.baseline.fit * unit + mean, treatment.sample.y

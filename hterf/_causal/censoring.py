@@ -185,7 +185,7 @@ def _risk_scores(learner: Learner, sample: Sample, residual: np.ndarray) -> np.n
     mean = fit_mean(learner, problem, rough=True)
     share = np.average(sample.treated, weights=sample.weight)
     by_arm = learner.problem(problem.less(mean.fit).outcome, sample.treated - share, sample.treated)
-    further = fit_pilot(learner, by_arm, mean).effect.held_out
+    further = fit_pilot(learner, by_arm, mean).held_out
     return deviation * np.column_stack([mean.fit.held_out - share * further, further])
 
 

@@ -8,11 +8,11 @@ import numpy as np
 from hterf._causal.adjustment import Adjustment, stratifies
 from hterf._causal.study import Study, Treatment
 from hterf._forest.targets import Scale
-from hterf._learner.effect import Pilot, fit_pilot
+from hterf._learner.effect import fit_pilot
 from hterf._learner.external import cross_fit
 from hterf._learner.learner import Learner
 from hterf._learner.mean import Mean, fit_mean, fit_on_columns
-from hterf._learner.problem import Problem
+from hterf._learner.problem import Fit, Problem
 
 SMALL_CELL = 15  # rows: too few for an effect of their own
 
@@ -26,7 +26,7 @@ class Centering:
     scale: Scale
     baseline: Mean  # the mean outcome if the treatment were given at random
     outcome: np.ndarray  # y - m(x)
-    pilots: list[Pilot]  # for each term
+    pilots: list[Fit]  # for each term
 
     def problem(self, term: int, effects: np.ndarray) -> Problem:
         """The R-loss of one term, given the (n, J) effects of the others."""
@@ -38,7 +38,7 @@ class Centering:
     @property
     def pilot_effects(self) -> np.ndarray:
         """(n, J), with the constants that together suit the adjusted residuals."""
-        effects = np.column_stack([pilot.effect.held_out for pilot in self.pilots])
+        effects = np.column_stack([pilot.held_out for pilot in self.pilots])
         factors = self.treatment.factors
         return effects + _constants(
             self.treatment, factors, self.outcome - np.vecdot(factors, effects)
@@ -70,7 +70,8 @@ def center(
     def fit_baseline(effects: np.ndarray, rough: bool) -> tuple[Mean, np.ndarray]:
         """Given the terms' effects; and the noise that both leave."""
         untreated = learner.problem(y - np.vecdot(treatment.terms, effects))
-        baseline = fit_mean(learner, untreated, rough)
+        baseline = fit_mean(learner, untreated.winsorized(), rough)
+        baseline = baseline._replace(fit=untreated.levelled(baseline.fit))
         if rough or outcome_model is None:
             return baseline, untreated.less(baseline.fit).outcome
         mean = scale.standardise(cross_fit(outcome_model, "outcome_model", sample, sample.y, seed))
@@ -85,7 +86,7 @@ def center(
         first = Centering(learner, treatment, scale, baseline, outcome, [])
         for term in range(effects.shape[1]):
             pilots.append(fit_pilot(learner, first.problem(term, effects), baseline))
-            effects[:, term] = pilots[-1].effect.held_out
+            effects[:, term] = pilots[-1].held_out
         baseline, noise = fit_baseline(effects, rough=False)
 
     adjustment = Adjustment.find(treatment.sample, treatment.factors, noise, seed)

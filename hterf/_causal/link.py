@@ -1,93 +1,102 @@
 """Where y has a floor or a ceiling, an effect is often simpler as a ratio than as a difference.
 
 A change g(x) in the log odds moves a chance p by about p (1 - p) g(x), and one in the log moves a
-count's mean p by about p g(x). So such an effect is also fitted as room(x) g(x).
+count's mean m by about m g(x). That multiplier is the variance function V of a generalised linear
+model. An effect is fitted as V(x)^power g(x), where a power of 0 is the plain difference.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
+from numpy.polynomial.polynomial import polyvander
 from scipy.special import expit
 
-from hterf._forest.grow import Grower, Plan
+from hterf._forest.grow import Plan
 from hterf._forest.targets import Scale
-from hterf._learner.boosting import boost
-from hterf._learner.effect import BLEND_DOUBT, Effect, Pilot, fit_effect
+from hterf._input.sample import Sample
+from hterf._learner.effect import SURE_Z, Effect, fit_effect, fit_trend, p_value
 from hterf._learner.learner import Learner
-from hterf._learner.mean import LEAST_GAIN, Mean
-from hterf._learner.plans import baseline_plan, halved
-from hterf._learner.problem import Fit, Problem
-from hterf._learner.trend import TrendFitter
+from hterf._learner.mean import Mean, fit_regression
+from hterf._learner.problem import NEGLIGIBLE, Fit, Problem
 
 PILE = 0.05  # y's least or greatest value is a bound if this share of the rows have it
-LEAST_ROOM = 0.15  # over the mean room: less is mostly the baseline's error
-LEAST_CHANCE = 0.03
-FORESTS = 2
-
-
-@dataclass(frozen=True, eq=False)
-class Link:
-    room: np.ndarray  # (rows,) the held-out baseline's distance from the bounds, with mean 1
-    chance: float  # that the ratio is constant and not the difference, from even odds
-    evident: bool  # whether that would move a constant effect by more than a standard error
-
-    def divide(self, problem: Problem) -> Problem:
-        """The problem that g solves. The noise's variance, too, is taken to follow the room."""
-        outcome, weight = problem.outcome / self.room, problem.weight * self.room
-        return replace(problem, outcome=outcome, weight=weight)
-
-    def multiply(self, grower: Grower, trends: TrendFitter, ratio: Fit) -> Fit:
-        """The effect. A model is a sum, so (room - 1) g is copied by a trend and forests."""
-        sample, excess = grower.sample, (self.room - 1) * ratio.held_out
-        problem = Problem(excess, np.ones(len(excess)), sample.weight, sample.cluster)
-        plan = baseline_plan(sample.X.shape)
-        copy = boost(grower, problem, trends.fit(problem).fit, plan, FORESTS, LEAST_GAIN)
-        return ratio + replace(copy, held_out=excess)
+LEAST_NOISE = 0.15  # over its mean: less is mostly the baseline's error
+RATIO_LOG_ODDS = 1.0  # before the data: most treatments multiply a chance or a count
 
 
 def fit_bounded_effect(
     learner: Learner,
     problem: Problem,
     mean: Mean,
-    pilot: Pilot,
+    pilot: Fit,
     plan: Plan,
-    scale: Scale,
     shapes: Sequence[Fit] = (),
 ) -> Effect:
-    """Fit the effect as a difference. Where y is bounded, blend it with a fit as a ratio."""
-    grower, trends = learner.grower, learner.trends
-    effect = fit_effect(learner, problem, mean, pilot, plan, shapes)
-    link = find_link(problem, mean.fit, scale, learner.sample.y)
-    if link is None:
-        return effect
-    divided = link.divide(problem)
-    if effect.fit.parts:
-        ratio = fit_effect(learner, divided, mean, pilot, halved(plan))
-        multiplied = link.multiply(grower, trends, ratio.fit)
-        step = problem.less(effect.fit).step(multiplied - effect.fit)
-        share = min(max(step.slope_given_prior(link.chance, BLEND_DOUBT), 0), 1)
-        gap = effect.gap.toward(ratio.gap, share)
-        return replace(effect, fit=effect.fit.toward(multiplied, share), gap=gap)
-    if link.evident:  # no column modifies the effect, but the ratio may be what is constant
-        multiplied = link.multiply(grower, trends, divided.best_constant())
-        return replace(effect, fit=effect.fit.toward(multiplied, link.chance))
-    return effect
+    """`fit_effect` on the scale that suits the outcome, with more weight on the quiet rows."""
+    variance = variance_function(learner.sample, mean.fit)
+    if variance is None:
+        size = noise_size(problem.less(pilot).winsorized(), mean.fit)
+        weighted = replace(problem, weight=problem.weight / size)
+        effect = fit_effect(learner, weighted, mean, pilot, plan, shapes)
+        return replace(effect, fit=problem.levelled(effect.fit))
+
+    def multiplier(power: float) -> np.ndarray:
+        return variance**power / np.average(variance**power, weights=problem.hessian)
+
+    def divided(problem: Problem, times: np.ndarray) -> Problem:
+        """The problem that g solves. At power 0 its weights are those of `noise_size`."""
+        weight = problem.weight * times * np.sqrt(times / variance)
+        return replace(problem, outcome=problem.outcome / times, weight=weight)
+
+    def trend_at(power: float) -> Fit:
+        """Held-out values alone."""
+        of_ratio = divided(robust, times := multiplier(power))
+        ratio = of_ratio.levelled(fit_trend(learner, of_ratio.centered(), mean).fit)
+        return Fit(times * ratio.held_out, 0, {})
+
+    # The power is the posterior chance of a trend in the ratio, against one in the difference.
+    robust = problem.winsorized()
+    difference = trend_at(0)
+    step = robust.less(difference).step(trend_at(1) - difference)
+    power = float(expit(RATIO_LOG_ODDS + (step.slope - 0.5) / step.error**2))
+    # Without evidence for that power, a constant effect stays a constant.
+    level = robust.best_constant().held_out * multiplier(power * replace(step, slope=power).kept(1))
+    of_ratio = divided(problem.less(Fit(level, 0, {})), times := multiplier(power))
+    ratio = fit_effect(learner, of_ratio, mean, pilot, plan, shapes)
+
+    # A model is a sum, so what the multipliers add to g is copied by a regression.
+    fit = of_ratio.step(ratio.fit).direction
+    added = level + (times - 1) * fit.held_out
+    if added.var() > NEGLIGIBLE:
+        fit += replace(fit_regression(learner, added), held_out=added)
+    return Effect(problem.levelled(fit), p_value(robust, fit), ratio.grown)
 
 
-def find_link(problem: Problem, baseline: Fit, scale: Scale, y: np.ndarray) -> Link | None:
-    """None if y has no bound, the baseline is flat, or the data refute a constant ratio."""
+def variance_function(sample: Sample, baseline: Fit) -> np.ndarray | None:
+    """(n,) the baseline's distance from y's bounds, multiplied; None without bounds or a shape."""
+    y = sample.y
     pile = min(PILE, np.mean((y != y.min()) & (y != y.max())))  # of two values, both are bounds
     floor, ceiling = (int(np.mean(y == end) >= pile) for end in (y.min(), y.max()))
     if not (floor or ceiling) or not baseline.parts:
         return None
-    constant = problem.best_constant()
-    problem = problem.less(constant)
-    mean = scale.center + scale.unit * baseline.held_out
-    place = ((mean - y.min()) / np.ptp(y)).clip(0, 1)
-    room = place**floor * (1 - place) ** ceiling
-    room = np.maximum(room / (np.average(room, weights=problem.hessian) or 1), LEAST_ROOM)
-    room /= np.average(room, weights=problem.hessian)
-    slope, error = problem.slope(constant.constant * (room - 1))  # 1 if the ratio is constant
-    chance = float(expit((slope - 0.5) / error**2))
-    return Link(room, chance, chance > error) if chance > LEAST_CHANCE else None
+    center, unit = Scale.of(y, sample.weight)
+    place = ((center + unit * baseline.held_out - y.min()) / np.ptp(y)).clip(0, 1)
+    variance = place**floor * (1 - place) ** ceiling
+    return np.maximum(variance / (np.average(variance, weights=sample.weight) or 1), LEAST_NOISE)
+
+
+def noise_size(remaining: Problem, baseline: Fit) -> np.ndarray | float:
+    """The mean absolute residual as a quadratic in the baseline, over its mean; or 1 if in doubt.
+
+    Weights of 1 / size go half way to precision weights, which would neglect the noisy rows.
+    """
+    if not baseline.parts or remaining.loss < NEGLIGIBLE:
+        return 1.0
+    weight, sizes = remaining.weight, np.abs(remaining.outcome)
+    excess = sizes / np.average(sizes, weights=weight) - 1
+    powers = polyvander(Scale.of(baseline.held_out, weight).standardise(baseline.held_out), 2)
+    weighted = powers.T * weight
+    curve = powers @ np.linalg.lstsq(weighted @ powers, weighted @ excess)[0]
+    step = Problem(excess, np.ones(len(excess)), weight, remaining.cluster).step(Fit(curve, 0, {}))
+    return np.maximum(1 + curve * step.kept(SURE_Z), LEAST_NOISE)

@@ -35,8 +35,10 @@ def fit_given_modifiers(centering: Centering, columns: list[int], plan: Plan) ->
     for scores in by_effect:
         level, unit = by_score = Scale.of(scores.values, scores.weight)
         problem = learner.problem(by_score.standardise(scores.values))
-        effect = fit_effect(learner, problem, mean, fit_pilot(learner, problem, mean), plan)
-        spread, fit = fit_spread(learner.grower, problem, effect, unit), effect.fit * unit + level
+        pilot = fit_pilot(learner, problem, mean)
+        effect = fit_effect(learner, problem, mean, pilot, plan)
+        spread = fit_spread(learner, problem, effect.fit, pilot, unit)
+        fit = effect.fit * unit + level
         terms.append(widened(Term(fit.model(), spread), scores.bias))
         effects.append(effect)
         held_out.append(fit.held_out)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from hterf._causal.backfit import Fitted, fit_study
 from hterf._causal.modifiers import fit_given_modifiers
@@ -15,6 +16,7 @@ from hterf._forest.grow import Grower, Plan
 from hterf._inference.covariates import find_column
 from hterf._input.sample import Sample
 from hterf._input.values import show
+from hterf._learner.importance import variance_shares
 from hterf._learner.plans import ON_FEW_ROWS, effect_plan
 from hterf._scoring.model import SumModel
 
@@ -49,6 +51,22 @@ class EffectForest(CausalEstimator, IntervalForest):
         self.random_state = random_state
         self.verbose = verbose
 
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share in the variance of `predict` over the training rows.
+
+        They sum to 1, or are all 0 if the effect is a constant.
+        """
+        check_is_fitted(self)
+        return self._once("importances", self._importances).copy()
+
+    def _importances(self) -> np.ndarray:
+        sample, shares = self._sample, np.zeros(self._sample.X.shape[1])
+        shares[np.isin(sample.schema.names, self._schema.names)] = variance_shares(
+            self._model, self._cells(sample.X), sample.weight, self.n_jobs
+        )
+        return shares
+
     def _fit(self, grower: Grower) -> dict[str, Any]:
         sample, columns = grower.sample, self._modifier_columns(grower.sample)
         plan = self._plan(len(sample.y), len(columns))
@@ -62,12 +80,14 @@ class EffectForest(CausalEstimator, IntervalForest):
             any(each.fit.parts for each in fitted.effects),
             fitted.effects[0].grown,
         )
+        p_value = len(fitted.effects) * min(each.p_value for each in fitted.effects)  # Bonferroni
         counts = first.split_counts(len(columns))
         split_counts = np.zeros((len(counts), sample.X.shape[1]), counts.dtype)
         split_counts[:, columns] = counts * heterogeneous
         held_out = np.where(first.n_out_of_bag(len(sample.y))[:, None], fitted.held_out, np.nan)
         return {
             "heterogeneous_": heterogeneous,
+            "_heterogeneity_p_value": min(p_value, 1.0),
             "_model": self._limited(fitted, sample),
             "_model_columns": columns,
             "_fitted_study": fitted.study,

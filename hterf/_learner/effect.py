@@ -1,114 +1,96 @@
-"""CausalForest's model of the effect: two boosted fits of the R-loss, blended."""
+"""CausalForest's model of an effect: a trend and a forest, blended by their held-out loss."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import ndtr, softmax
 
 from hterf._forest.grow import Grown, Plan
-from hterf._learner.boosting import FOREST_Z, boost, forest_step
+from hterf._learner.boosting import boost, forest_step
 from hterf._learner.learner import Learner
 from hterf._learner.mean import Mean
-from hterf._learner.plans import focused, halved, pilot_plan
-from hterf._learner.problem import Fit, Problem, Step
-from hterf._learner.trend import TrendFitter
+from hterf._learner.plans import focused_on, halved, pilot_plan
+from hterf._learner.problem import Fit, Problem
+from hterf._learner.trend import FittedTrend
 
-LEAST_Z = 2.0
-STRONGER = 0.9  # the baseline goes first if its z is over this share of the trend's
+LEAST_Z = 2.0  # a direction with less held-out evidence gets a weight of exactly 0
+SURE_Z = 3.2  # noise seldom reaches it, even as the best of many tries
 BOOSTING_ROUNDS = 3
 MODIFIERS = 2
-TREND_DOUBT = 0.1  # the prior deviation from 1 of the trend's held-out slope
-FOREST_SHARE, BLEND_DOUBT = 0.35, 0.3  # the prior mean and deviation of the blend's weight
+# Quantiles of the prior of the forest's share in a blend. Its mean is 2/7, and its mode is 0,
+# since a trend of the right shape leaves a forest nothing to add.
+FOREST_SHARES = np.linspace(0, 1, 101) ** 2.5
 
 
 @dataclass(frozen=True, eq=False)
 class Effect:
     fit: Fit
-    gap: Fit  # between the two fits that were blended
-    grown: Grown  # the first forest, which importances come from
-    plan: Plan  # with its focus on the useful columns
+    p_value: float  # of the test that the effect is the same at every x
+    grown: Grown  # the main forest, whose splits `variable_importance` counts
 
 
-@dataclass(frozen=True, eq=False)
-class Pilot:
-    """A rough effect, and the baseline that it was fitted beside."""
-
-    effect: Fit
-    forest: Step
-    grown: Grown
-
-
-def fit_pilot(learner: Learner, problem: Problem, baseline: Mean) -> Pilot:
-    effect = problem.best_constant()
+def fit_pilot(learner: Learner, problem: Problem, baseline: Mean) -> Fit:
+    """A rough effect: a small forest, which takes any sharp steps, and a trend on the rest."""
+    robust = problem.winsorized().centered()
     plan = pilot_plan(learner.sample.X.shape)
-    forest, grown = forest_step(learner.grower, problem.less(effect), plan)
-    effect += forest.forward()
-    remaining = problem.less(effect)
-    effect += remaining.step(learner.trends.fit(remaining, baseline.trend).fit).forward()
-    return Pilot(effect, forest, grown)
+    effect = forest_step(learner.grower, robust, plan)[0].forward(LEAST_Z)
+    effect += fit_trend(learner, robust.less(effect), baseline).fit
+    return problem.levelled(effect)
 
 
 def fit_effect(
     learner: Learner,
     problem: Problem,
     mean: Mean,
-    pilot: Pilot,
+    pilot: Fit,
     plan: Plan,
     shapes: Sequence[Fit] = (),
 ) -> Effect:
     """An effect often follows the outcome's `mean`, or other `shapes`, such as another effect."""
-    grower, trends = learner.grower, learner.trends
-    constant = problem.best_constant()
-    for shape in shapes:
-        constant += problem.less(constant).step(shape).beyond(LEAST_Z)
-    problem = problem.less(constant)
-    if pilot.forest.z > FOREST_Z:  # a focus on noise would then vouch for that noise
-        plan = focused(plan, pilot.grown, grower.sample.X.shape[1])
-    forest, grown = forest_step(grower, problem, plan)
+    robust, shapes = problem.winsorized().centered(), [*shapes, mean.fit]
+    step, grown = forest_step(learner.grower, robust, plan)
     if plan.subsampling.fraction == 1:  # no row is out of bag, so the pilot's rows stand in
-        stand_in = pilot.forest.direction.held_out
-        forest = problem.step(replace(forest.direction, held_out=stand_in))
-    trend, trend_evidence = trend_step(trends, problem, mean)
-    baseline = problem.step(mean.fit)
-    if trend_evidence < 0 and max(trend.z, forest.z, abs(baseline.z)) < LEAST_Z:
-        return Effect(constant, problem.constant(0), grown, plan)
-
-    starts = (
-        with_baseline(problem, forest.forward(), baseline),
-        smooth_start(trends, problem, mean, trend, baseline),
-    )
-    one, other = (boost(grower, problem, start, halved(plan), BOOSTING_ROUNDS) for start in starts)
-    return Effect(constant + blend(problem, one, other), one - other, grown, plan)
+        stand_in = robust.step(pilot).direction.held_out
+        step = robust.step(replace(step.direction, held_out=stand_in))
+    forest = with_shapes(robust, step.forward(LEAST_Z), shapes)
+    trend = fit_trend(learner, robust, mean, MODIFIERS)
+    smooth, plan = with_shapes(robust, trend.fit, shapes), focused_on(halved(plan), trend.columns)
+    smooth = boost(learner.grower, robust, smooth, plan, BOOSTING_ROUNDS)
+    fit = blend(robust, smooth, forest)
+    return Effect(problem.levelled(fit), p_value(robust, fit), grown)
 
 
-def trend_step(trends: TrendFitter, problem: Problem, mean: Mean) -> tuple[Step, float]:
-    """The effect's trend, and the log of its Bayes factor against a constant."""
-    trend = trends.fit(problem, mean.trend, MODIFIERS)
-    return problem.step(trend.fit), trend.evidence
+def fit_trend(learner: Learner, problem: Problem, mean: Mean, n_modifiers: int = 0) -> FittedTrend:
+    """A trend is a posterior mean, so it is taken whole once the evidence favours it.
+
+    The Bayes factor speaks for the curves alone, and the held-out z for their products too.
+    """
+    trend = learner.trends.fit(problem, mean.trend, n_modifiers)
+    step = problem.step(trend.fit)
+    weight = max(min(2 * trend.evidence, 1), step.kept(LEAST_Z) * (step.z > 0))
+    return trend._replace(fit=step.direction * weight)
 
 
-def smooth_start(
-    trends: TrendFitter, problem: Problem, mean: Mean, trend: Step, baseline: Step
-) -> Fit:
-    """The trend and a multiple of the baseline: the stronger first, the other on what is left."""
-
-    def trusted(step: Step) -> Fit:
-        # A trend is a posterior mean, so its slope should be 1.
-        return step.direction * max(0, step.slope_given_prior(1, TREND_DOUBT))
-
-    if abs(baseline.z) <= max(LEAST_Z, STRONGER * trend.z):
-        return with_baseline(problem, trusted(trend), baseline)
-    first = baseline.beyond(1)
-    return first + trusted(trend_step(trends, problem.less(first), mean)[0])
+def with_shapes(problem: Problem, fit: Fit, shapes: Sequence[Fit]) -> Fit:
+    """Add the multiple of each shape that the data support, in the part that `fit` lacks."""
+    for shape in shapes:
+        overlap = problem.inner(fit, shape) / (problem.inner(fit, fit) or np.inf)
+        fit += problem.less(fit).step(shape - fit * overlap).beyond(LEAST_Z)
+    return fit
 
 
-def with_baseline(problem: Problem, fit: Fit, baseline: Step) -> Fit:
-    """Effects often scale with the outcome, which is far better known. Add what that explains."""
-    overlap = problem.inner(fit, baseline.direction) / (problem.inner(fit, fit) or np.inf)
-    return fit + problem.less(fit).step(baseline.direction - fit * overlap).beyond(LEAST_Z)
-
-
-def blend(problem: Problem, forest: Fit, smooth: Fit) -> Fit:
+def blend(problem: Problem, smooth: Fit, forest: Fit) -> Fit:
+    """Their weighted average, at the posterior mean of the forest's share."""
     step = problem.less(smooth).step(forest - smooth)
-    share = min(max(step.slope_given_prior(FOREST_SHARE, BLEND_DOUBT), 0.05), 0.95)
-    return smooth.toward(forest, share)
+    posterior = softmax(-(((FOREST_SHARES - step.slope) / step.error) ** 2) / 2)
+    return smooth.toward(forest, float(posterior @ FOREST_SHARES))
+
+
+def p_value(problem: Problem, fit: Fit) -> float:
+    """Against a constant effect, from how well the fit's held-out values predict.
+
+    Two rows each help to predict the other, which can double the variance of z. The fit is the
+    best of three kinds: a trend, a forest and a shape.
+    """
+    return min(3 * float(ndtr(-problem.centered().step(fit).z / np.sqrt(2))), 1.0)

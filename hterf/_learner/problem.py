@@ -8,6 +8,7 @@ import numpy as np
 from hterf._scoring.model import Ensemble
 
 NEGLIGIBLE = 1e-22  # a mean square that is rounding, since outcomes have variance 1
+HUBER_ROUNDS = 8  # each takes most of a wild row's pull off the constant
 STEEPEST = 3.0  # the most that a held-out slope may stretch a fit
 
 
@@ -86,6 +87,31 @@ class Problem:
     def best_constant(self) -> Fit:
         return self.constant(self.gradient.sum() / self.hessian.sum())
 
+    def centered(self) -> Problem:
+        return self.less(self.best_constant())
+
+    def levelled(self, fit: Fit) -> Fit:
+        """The fit, plus the constant that it leaves."""
+        return fit + self.less(fit).best_constant()
+
+    def winsorized(self) -> Problem:
+        """The problem with wild residuals cut back, so that a few rows cannot set a fit's shape.
+
+        The cut c solves sum min(residual^2, c^2) = c^2 log n (Wang, Zheng, Zhou and Zhou, 2021).
+        That is about 14 deviations out on 1,500 rows, and further on more.
+        """
+        robust, count = self, np.log(len(self.outcome) + 1)
+        for _ in range(HUBER_ROUNDS):
+            fitted = self.factor * robust.best_constant().constant
+            squares = (self.outcome - fitted) ** 2
+            largest = np.sort(np.partition(squares, -int(count))[-int(count) :])[::-1]
+            rest = np.maximum(squares.sum() - largest.cumsum() + largest, 0)
+            cut = np.sqrt((rest / (count - np.arange(len(rest)))).min())
+            if cut**2 >= largest[0]:
+                break
+            robust = replace(self, outcome=self.outcome.clip(fitted - cut, fitted + cut))
+        return robust
+
     def inner(self, one: Fit, other: Fit) -> float:
         return float(self.hessian @ (one.held_out * other.held_out) / self.hessian.sum())
 
@@ -120,15 +146,14 @@ class Step:
     def z(self) -> float:
         return self.slope / self.error
 
+    def kept(self, least_z: float) -> float:
+        """1 - (least_z / z)^2, or 0: a weight that rises smoothly with the evidence."""
+        return 1 - (least_z / max(abs(self.z), least_z)) ** 2
+
     def beyond(self, least_z: float) -> Fit:
-        """The step times 1 - (least_z / z)^2, or nothing: a slope shrunk by its own noise."""
-        kept = 1 - (least_z / self.z) ** 2 if abs(self.z) > least_z else 0.0
-        return self.direction * (self.slope * kept)
+        """The step, with its slope shrunk by that weight."""
+        return self.direction * (self.slope * self.kept(least_z))
 
-    def forward(self) -> Fit:
+    def forward(self, least_z: float = 1) -> Fit:
         """The same for a direction that was fitted to this problem, so its slope is near 1."""
-        return self.beyond(1) * min(1, STEEPEST / self.slope) if self.z > 1 else self.direction * 0
-
-    def slope_given_prior(self, mean: float, deviation: float) -> float:
-        """The posterior mean of the slope under a normal prior; with no evidence, its mean."""
-        return mean + (self.slope - mean) / (1 + (self.error / deviation) ** 2)
+        return self.direction * (min(max(self.slope, 0), STEEPEST) * self.kept(least_z))

@@ -1,48 +1,92 @@
-"""What CausalForest's intervals are made of."""
+"""How far a fitted effect may be from the truth, for its intervals.
 
-from dataclasses import replace
+A posterior mean's variance at a row is the noise's times the row's leverage, and intervals of that
+width cover on average over x, bias included (Wahba, 1983; Nychka, 1988). Leverage needs no refit:
+it is how far the model's value at a training row lies from its held-out value.
+"""
 
 import numpy as np
 
-from hterf._forest.grow import Grower
-from hterf._forest.sampling import Subsampling
-from hterf._learner.boosting import target_of
-from hterf._learner.effect import Effect
-from hterf._learner.plans import leaf_size, subsample
-from hterf._learner.problem import NEGLIGIBLE, Problem
-from hterf._scoring.bags import bag_moments
-from hterf._scoring.model import Bags, Spread
+from hterf._forest.targets import Scale
+from hterf._learner.basis import LEAST_SUPPORT
+from hterf._learner.effect import SURE_Z
+from hterf._learner.learner import Learner
+from hterf._learner.problem import Fit, Problem
+from hterf._scoring.model import Ensemble, Spread
+from hterf._scoring.shapley import Background, shapley_values
+from hterf._scoring.trend import Curve, Trend
 
-N_BAGS, BAG_SIZE = 20, 8
-LEAST_LEAF = 12
-PROBES = 256
-# Calibrated on simulations, for 95% coverage on average: see docs/intervals.md.
-FLAT_STRETCH, RICH_STRETCH, HALFWAY_SIGNAL = 1.2, 10.0, 10.0
-GAP_SHARE = 0.4
+# Holding out a fold, or a row that chose splits, moves a fit by more than the row's leverage.
+LEVERAGE_SHARE = 0.7
+PROBES = 64  # rows, on which each column's part in the effect is measured
+DISTANCES = np.append(0, 4.0 ** np.arange(-2, 5))  # of knots beyond a column's range, in spans
 
 
-def fit_spread(grower: Grower, problem: Problem, effect: Effect, unit: float) -> Spread:
-    """One more honest forest, unshrunken and in little bags, on what the effect leaves."""
-    n_rows = len(grower.sample.y)
-    remaining = problem.less(effect.fit)
-    plan = replace(
-        effect.plan,
-        n_trees=N_BAGS * BAG_SIZE,
-        subsampling=Subsampling(subsample(n_rows, 0.5), 0.5, BAG_SIZE),
-        limits=replace(effect.plan.limits, min_leaf=leaf_size(n_rows, LEAST_LEAF, 0.12)),
-    )
-    grown = grower.grow(target_of(remaining), plan)
-    bags = grown.with_values(grown.forest.value[:, 0]).averaged()
+def fit_spread(learner: Learner, problem: Problem, fit: Fit, pilot: Fit, unit: float) -> Spread:
+    """In units of y, where the problem's outcome is in multiples of `unit`."""
+    grower, robust = learner.grower, problem.less(fit).winsorized().centered()
+    # The pilot's trees are free of the user's limits, so they show what those kept out.
+    step = robust.step(pilot - fit)
+    missed = step.direction * (step.kept(SURE_Z) * (step.z > 0))
+    whole = fit + missed
+    model = whole.model()
+    moves = model.predict(grower.cells, grower.n_jobs) - whole.held_out
+    robust = robust.less(missed)
+    variance = max(LEVERAGE_SHARE * robust.gradient @ moves / robust.hessian.sum(), 0)
 
-    # The richer the effect beside that forest's noise, the more hides below its resolution.
-    probes = grower.cells.rows(np.linspace(0, n_rows - 1, PROBES).astype(np.intp))
-    _, variance = bag_moments(bags, range(plan.n_trees), BAG_SIZE, probes, grower.n_jobs)
-    signal = np.cov(effect.fit.held_out, aweights=remaining.weight) / (variance.mean() + NEGLIGIBLE)
-    stretch = FLAT_STRETCH + (RICH_STRETCH - FLAT_STRETCH) * signal / (signal + HALFWAY_SIGNAL)
-
-    constant_variance = remaining.variance_of_sum(remaining.gradient) / remaining.hessian.sum() ** 2
+    # Half of that variance is spread evenly, and half follows the rows' leverage.
+    # Differences below SURE_Z standard errors of the average may have escaped notice.
+    local, of_average = variance / 2, _variance_of_average(robust)
+    floor = max(local, SURE_Z**2 * of_average - local, _variance_of_average(problem.less(fit)))
+    biases = [missed, _shape(learner, np.abs(moves)) * np.sqrt(local)]
+    unseen = _unseen(learner, model, of_average)
     return Spread(
-        float(constant_variance * unit**2),
-        biases=((effect.gap * (GAP_SHARE * unit)).model(),),
-        bags=Bags(bags.scaled(np.sqrt(stretch) * unit), BAG_SIZE),
+        float(floor * unit**2),
+        Ensemble(trend=unseen).scaled(unit**2),
+        tuple((bias * unit).model() for bias in biases if bias.parts or bias.constant),
     )
+
+
+def _variance_of_average(remaining: Problem) -> float:
+    return remaining.variance_of_sum(remaining.gradient) / remaining.hessian.sum() ** 2
+
+
+def _shape(learner: Learner, sizes: np.ndarray) -> Fit:
+    """A trend through the sizes, with a mean square of 1."""
+    center, unit = scale = Scale.of(sizes, learner.sample.weight)
+    shape = learner.trends.fit(learner.problem(scale.standardise(sizes))).fit * unit + center
+    return shape * (1 / (np.sqrt(np.mean(shape.held_out**2)) or np.inf))
+
+
+def _unseen(learner: Learner, model: Ensemble, of_average: float) -> Trend:
+    """The variance that a column adds where it is missing, has a new label or leaves its range.
+
+    A missing value may stand for any other. Beyond the range the model is flat, and the effect
+    may go on changing as it did within it.
+    """
+    cells, columns = learner.grower.cells, learner.grower.summary
+    probes = cells.rows(np.linspace(0, len(cells.X) - 1, PROBES).astype(np.intp))
+    parts = shapley_values(model, Background.of(model, probes.X, 1), probes, learner.grower.n_jobs)
+    variances, curves = (np.ptp(parts, axis=0) / 2) ** 2, []
+    for j in np.flatnonzero(variances > of_average):
+        # Each missing training value tells as much of the effect there as any row does.
+        precision = np.isnan(columns.values[j]).mean() / (of_average or np.inf)
+        if n_levels := columns.n_levels[j]:
+            knots, distances = np.arange(max(2.0, n_levels)), np.zeros(max(2, n_levels))
+        else:
+            knots, distances = _beyond(columns.values[j], probes.X[:, j])
+        missing = 1 / (1 / variances[j] + precision)
+        curves.append((int(j), Curve(knots, variances[j] * (2 * distances) ** 2, missing)))
+    return Trend.of(curves)
+
+
+def _beyond(values: np.ndarray, probes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Knots, and their distances from all but the last few sorted values, in spans of `probes`."""
+    values, probes = values[np.isfinite(values)], probes[np.isfinite(probes)]
+    if len(np.unique(probes)) < 2 or len(values) < 2 * LEAST_SUPPORT:
+        return np.arange(2.0), np.zeros(2)
+    with np.errstate(over="ignore"):
+        steps = DISTANCES * np.nan_to_num(np.ptp(probes))
+        knots = np.append(values[LEAST_SUPPORT - 1] - steps, values[-LEAST_SUPPORT] + steps)
+    knots, first = np.unique(np.nan_to_num(knots), return_index=True)
+    return knots, np.tile(DISTANCES, 2)[first]

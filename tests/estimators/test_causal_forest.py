@@ -216,5 +216,5 @@ def test_counts_are_fitted_on_the_scale_that_suits_their_effect(as_ratio, monkey
         return np.mean((CausalForest(random_state=0).fit(X, y, w).predict(X) - effect) ** 2)
 
     with_link = error()
-    monkeypatch.setattr("hterf._causal.link.find_link", lambda *_: None)
+    monkeypatch.setattr("hterf._causal.link.variance_function", lambda *_: None)
     assert with_link < (0.75 if as_ratio else 1.15) * error()
