@@ -7,12 +7,12 @@ trial (Hillstrom 2008). The job-training data (LaLonde 1986) come from the causa
 """
 
 import argparse
+import runpy
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from causaldata import cps_mixtape, nsw_mixtape
-from known_nuisances import two_arm_scores
 from peers import r_session
 from report import print_header, print_row
 from scipy.special import expit
@@ -21,6 +21,9 @@ import hterf
 from hterf._inference.averages import TARGETS, average_effect
 from hterf._inference.covariates import Design
 from hterf._inference.projection import linear_projection
+
+KNOWN_NUISANCES = Path(__file__).parent.parent / "tests" / "known_nuisances.py"
+two_arm_scores = runpy.run_path(str(KNOWN_NUISANCES))["two_arm_scores"]
 
 
 def beside_grf(name, weighted, clustered, n=4000):
