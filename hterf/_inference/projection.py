@@ -30,7 +30,7 @@ from hterf._inference.estimates import (
     degrees_of_freedom,
     t_estimate,
 )
-from hterf._inference.tables import Estimates, Refusal
+from hterf._inference.tables import Estimates
 from hterf._input.values import show
 
 CLUSTERS_PER_BATCH = 4096
@@ -39,7 +39,7 @@ CLUSTERS_PER_BATCH = 4096
 def linear_projection(
     scores: Scores, design: Design, target: str = "all", level: float = 0.95
 ) -> Estimates:
-    """A level that lacks an arm, or a second cluster, is refused, and its rows are left out."""
+    """A level that lacks an arm, or a second cluster, is left out, with a NaN for its term."""
     unmatched = sum(check_overlap(scores.parts[0], target, ("all", "overlap")))
     usable = _usable_levels(scores, design.level)
     if not usable.any():
@@ -64,9 +64,11 @@ def linear_projection(
             names, fit.solve(gradient), variances, fit.degrees(noise).tolist(), weakness
         )
     }
-    reason = "that level lacks an arm, or rests on a single row or cluster"
+    unknown = Estimate(math.nan, math.inf, -math.inf, math.inf, 1.0, 0.0, level)
     terms = [name for name in design.order if name != design.level_names[0]]
-    return Estimates("term", {name: estimates.get(name) or Refusal(name, reason) for name in terms})
+    note = "A level without an estimate lacks an arm, or rests on a single cluster."
+    table = {name: estimates.get(name, unknown) for name in terms}
+    return Estimates("term", table, "" if usable.all() else note)
 
 
 def _moments(scores: Scores, target: str) -> tuple[Floats, Floats, Floats]:

@@ -90,7 +90,8 @@ def test_thousands_of_levels_need_no_matrix_of_them():
     assert peak < 30e6  # that matrix would take 640 MB
     assert len(results) == 2001
     lacking = np.flatnonzero(np.bincount(design.level, scores.side > 0) == 0)
-    assert list(results.refused) == [f"level {k}" for k in lacking] != []
+    unknown = [name for name, each in results.items() if np.isnan(each.estimate)]
+    assert unknown == [f"level {k}" for k in lacking] != []
 
 
 def test_with_an_instrument_the_fit_is_among_compliers():
