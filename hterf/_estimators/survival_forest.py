@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils import Tags
 
 from hterf._causal.backfit import Fitted
 from hterf._causal.censoring import CensoredArms
@@ -145,6 +146,11 @@ class CausalSurvivalForest(EffectForest):
         }
         by_arm = {arm: {t: curves[t]._entries[arm] for t in curves} for arm in self.treatments_}
         return ByArm("arm", {arm: Means("time", curve) for arm, curve in by_arm.items()})
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = True
+        return tags
 
     def _read_sample(
         self, X: Any, y: Any, treatment: Any, event: Any = None, **arguments: Any

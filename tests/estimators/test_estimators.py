@@ -35,6 +35,8 @@ CAUSAL = [CausalForest, HTERF, GRF, TLearner, SLearner]
 
 def small(kind, **parameters):
     size = RegressionForest(10, n_jobs=1) if issubclass(kind, TLearner | SLearner) else 20
+    if issubclass(kind, hterf.CausalSurvivalForest):
+        parameters = {"horizon": 1000} | parameters
     return kind(size, random_state=0, n_jobs=1).set_params(**parameters)
 
 
@@ -74,6 +76,21 @@ class CheckedTLearner(Assigned, TLearner):
 
 class CheckedSLearner(Assigned, SLearner):
     pass
+
+
+class CheckedDoseForest(Assigned, hterf.DoseForest):
+    pass
+
+
+class CheckedInstrumentalForest(Assigned, hterf.InstrumentalForest):
+    def _read_sample(self, X, y, treatment, **arguments):
+        return super()._read_sample(X, y, treatment, **arguments | {"instrument": treatment})
+
+
+class CheckedSurvivalForest(Assigned, hterf.CausalSurvivalForest):
+    def _read_sample(self, X, y, treatment, **arguments):
+        seen = np.ones_like(treatment)
+        return super()._read_sample(X, y, treatment, **arguments | {"event": seen})
 
 
 def expected_failures(estimator):
