@@ -8,6 +8,7 @@ nav:
       - Choosing an estimator: estimators.md
       - Inputs: inputs.md
       - Inference: inference.md
+      - Decisions: decisions.md
       - Intervals: intervals.md
       - Deployment: deployment.md
       - Coming from grf and EconML: migrating.md

@@ -1,7 +1,7 @@
 """Simulated studies whose true effects are known.
 
-All but `make_customers` are the designs in section 5 of Jocteur, Maume-Deschamps and Ribereau
-(2024). Columns are numbered from 0 here, and from 1 in the paper.
+All but `make_customers` and `make_retention` are the designs in section 5 of Jocteur,
+Maume-Deschamps and Ribereau (2024). Columns are numbered from 0 here, and from 1 in the paper.
 """
 
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ __all__ = [
     "make_customers",
     "make_ishigami",
     "make_linear_baseline",
+    "make_retention",
     "make_sine",
     "make_steps",
 ]
@@ -37,16 +38,16 @@ class Simulation:
     y : ndarray of shape (n_samples,)
         The observed outcome.
     treatment : ndarray of shape (n_samples,)
-        1 for treated rows and 0 for controls.
-    effect : ndarray of shape (n_samples,)
+        1 for treated rows and 0 for controls; with several arms, their labels.
+    effect : ndarray of shape (n_samples,) or (n_samples, n_arms - 1)
         The true mean effect of the treatment at each row's features.
-    propensity : ndarray of shape (n_samples,)
-        The true probability of treatment at each row's features.
+    propensity : ndarray of shape (n_samples,) or (n_samples, n_arms)
+        The true probability of treatment, or of each arm, at each row's features.
     """
 
     X: Any
     y: _Floats
-    treatment: NDArray[np.int64]
+    treatment: np.ndarray
     effect: _Floats
     propensity: _Floats
 
@@ -215,6 +216,50 @@ def make_customers(
     effect = 8 / (1 + np.exp((age - 40) / 5)) + 4 * np.isin(city, ["Lille", "Lyon"]) - 3 * member
     log_odds = 0.25 * (visits - 4) + (member - 0.3) if confounded else np.zeros(n_samples)
     return _observe(rng, X, baseline, effect, 6.0, 1 / (1 + np.exp(-log_odds)))
+
+
+def make_retention(
+    n_samples: int = 15_000,
+    *,
+    backend: Literal["pandas", "polars", "pyarrow"] = "pandas",
+    random_state: _Seed = None,
+) -> Simulation:
+    """Simulate a trial of two ways to keep subscribers. y is 1 for those who leave.
+
+    The arms are "none", "call" and "discount", in equal shares and in that order in `effect` and
+    `propensity`. X is a data frame of `tenure` (months), `fee`, `complaints`, `hours` of use (10%
+    missing), `contract` and `region`. A call keeps those who have complained, and reminds those
+    who hardly use the service to cancel it. A discount keeps those on a high monthly fee. The
+    parameters are those of `make_customers`.
+    """
+    import narwhals
+
+    count(n_samples, "n_samples")
+    rng = np.random.default_rng(random_state)
+    tenure = np.ceil(rng.gamma(1.5, 16, n_samples)).astype(np.int64)
+    fee = rng.lognormal(np.log(30), 0.35, n_samples).round(2)
+    complaints = rng.poisson(0.4, n_samples)
+    hours = rng.gamma(2, 10, n_samples).round(1)
+    contract = rng.choice(["monthly", "yearly"], n_samples, p=[0.65, 0.35])
+    columns = {
+        "tenure": tenure,
+        "fee": fee,
+        "complaints": complaints,
+        "hours": np.where(rng.random(n_samples) < 0.1, np.nan, hours),
+        "contract": contract.tolist(),
+        "region": rng.choice(["east", "north", "south", "west"], n_samples).tolist(),
+    }
+    X = narwhals.from_dict(columns, backend=backend).to_native()
+
+    dear = (contract == "monthly") / (1 + np.exp((32 - fee) / 3))
+    upset, idle = np.minimum(complaints, 2), np.exp(-hours / 6)
+    untreated = -1.2 + 0.9 * upset + 0.9 * dear - 0.6 * (contract == "yearly") - tenure / 60
+    log_odds = np.column_stack([0 * dear, 1.5 * idle - 1.1 * upset, -0.05 - 1.1 * dear])
+    risks = 1 / (1 + np.exp(-untreated[:, None] - log_odds))
+    arm = rng.integers(3, size=n_samples)
+    y = 1.0 * (rng.random(n_samples) < risks[np.arange(n_samples), arm])
+    labels = np.array(["none", "call", "discount"])[arm]
+    return Simulation(X, y, labels, risks[:, 1:] - risks[:, :1], np.full(risks.shape, 1 / 3))
 
 
 def _soft_step(x: _Floats) -> _Floats:

@@ -23,6 +23,7 @@ OUTCOMES = [
     ),
 ]
 SIMULATORS = [getattr(datasets, name) for name in datasets.__all__ if name.startswith("make_")]
+TWO_ARMS = [simulate for simulate in SIMULATORS if simulate is not datasets.make_retention]
 CONFOUNDED = [
     partial(datasets.make_steps, confounded=True),
     partial(datasets.make_customers, confounded=True),
@@ -42,7 +43,15 @@ def test_angles_span_a_full_turn(simulate):
     assert_allclose([X.min(), X.max()], [-np.pi, np.pi], atol=0.01)
 
 
-@pytest.mark.parametrize("simulate", SIMULATORS + CONFOUNDED)
+def test_each_arms_effect_on_retention_is_a_difference_in_means():
+    data = datasets.make_retention(200_000, random_state=0)
+    for arm, effect in zip(("call", "discount"), data.effect.T, strict=True):
+        error = 3 * data.y * ((data.treatment == arm) * 1 - (data.treatment == "none")) - effect
+        for rows in (effect <= np.median(effect), effect > np.median(effect)):
+            assert abs(error[rows].mean()) < 4 * stats.sem(error[rows])
+
+
+@pytest.mark.parametrize("simulate", TWO_ARMS + CONFOUNDED)
 def test_weighting_by_the_propensity_recovers_the_effect(simulate):
     data = simulate(100_000, random_state=0)
     e = data.propensity

@@ -175,3 +175,19 @@ def test_survival_curves(ax):
         times, shares = line.get_data()
         assert_allclose(shares, np.exp(-np.array(times) / mean), atol=0.06)
     assert "(days)" in ax.get_xlabel()
+
+
+def test_several_arms_each_have_a_line_and_a_gain_curve_follows_its_table():
+    trial = hterf.datasets.make_retention(600, random_state=0)
+    forest = hterf.CausalForest(10, control="none", random_state=0, n_jobs=1)
+    result = hterf.evaluate(forest, trial.X, trial.y, trial.treatment)
+    for draw in (hterf.plot.calibration, hterf.plot.toc, hterf.plot.qini):
+        labels = draw(result).get_legend_handles_labels()[1]
+        assert {"arm call", "arm discount"} <= {label.split(",")[0] for label in labels}
+    curve = forest.fit(trial.X, trial.y, trial.treatment).gain_curve(value=-1, n_points=4)
+    policy, single_arm = hterf.plot.gain_curve(curve).lines[:2]
+    assert policy.get_xydata().tolist() == [[cap, gain.estimate] for cap, gain in curve.items()]
+    assert list(curve) == [0, 0.25, 0.5, 0.75, 1]
+    assert np.array_equal(single_arm.get_ydata(), curve.single_arm)
+    with pytest.raises(TypeError, match="gain_curve"):
+        hterf.plot.gain_curve(result)

@@ -64,8 +64,6 @@ class Evaluation(Report):
         The share of held-out rows left out, for having no comparable row in the other arm.
     """
 
-    _outcome = "the outcome"
-
     def __init__(
         self,
         scores: Scores,
@@ -74,7 +72,9 @@ class Evaluation(Report):
         level: float,
         noise: float = 0.0,
         p_value: float | None = None,
+        outcome: str | None = None,
     ) -> None:
+        self._outcome = outcome or "the outcome"
         matched, self.unmatched_share = scores.matched, scores.unmatched_share
         scores, priority, fold = scores.take(matched), priority[matched], fold[matched]
         self.n_rows, self._scores, self._level, self._noise = len(fold), scores, level, noise
@@ -236,7 +236,8 @@ def evaluate(
         copies = predictions[..., arm - 1]
         priority = copies[fold, np.arange(len(fold))]
         p_value = cross_fitted_p_value(scores, priority, fold, sample, noise)
-        return Evaluation(scores, priority, fold, level, _noise_share(copies), p_value)
+        share = _noise_share(copies)
+        return Evaluation(scores, priority, fold, level, share, p_value, sample.outcome_name)
 
     return _by_arm(study, sample, evaluation)
 
@@ -304,9 +305,11 @@ def evaluate_scores(
     priorities = _read_priorities(scores, sample)
     study = forest._pilot_study(sample, draw_seed(random_state))
     fold = np.zeros(len(sample.y), np.intp)
-    return _by_arm(
-        study, sample, lambda arm, scores: Evaluation(scores, priorities[arm - 1], fold, level)
-    )
+
+    def evaluation(arm: int, scores: Scores) -> Evaluation:
+        return Evaluation(scores, priorities[arm - 1], fold, level, outcome=sample.outcome_name)
+
+    return _by_arm(study, sample, evaluation)
 
 
 def _read_priorities(scores: Any, sample: Sample) -> list[Floats]:

@@ -82,7 +82,9 @@ class Decision:
         return self._policy(schema, rule, rows, arms, evaluate)
 
     def curve(self, refits: list[Contents], n_points: int, level: float) -> GainCurve:
-        name, title = ("spend", "spend") if self.costs.any() else ("budget", "share treated")
+        name, title = (
+            ("spend", "spend per row") if self.costs.any() else ("budget", "share treated")
+        )
         arms, least, most = self._refitted(refits, name)
         limits = np.linspace(least, most if self.costs.any() else 1, n_points + 1).tolist()
         caps = [Cap(name, float(f"{limit:.3g}")) for limit in limits]

@@ -5,7 +5,7 @@ Each function draws on `ax`, or on a new figure, and returns the axes.
 
 from hterf.plot._checks import balance, overlap
 from hterf.plot._effects import dose_response, effect_by, effects, importance, survival_curves
-from hterf.plot._evaluations import calibration, qini, toc
+from hterf.plot._evaluations import calibration, gain_curve, qini, toc
 
 __all__ = [
     "balance",
@@ -13,6 +13,7 @@ __all__ = [
     "dose_response",
     "effect_by",
     "effects",
+    "gain_curve",
     "importance",
     "overlap",
     "qini",
