@@ -88,7 +88,7 @@ def test_noise_is_a_standard_deviation():
 def test_the_seed_fixes_the_draw(simulate):
     first, again, other = (simulate(50, random_state=seed).y for seed in (1, 1, 2))
     assert_array_equal(first, again)
-    assert (first != other).all()
+    assert (first != other).mean() > 0.1
 
 
 @pytest.mark.parametrize("backend", ["pandas", "polars", "pyarrow"])

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
 
 from hterf._causal.scores import OutcomeScores
 from hterf._causal.study import Study
@@ -23,6 +24,7 @@ from hterf._input import arguments
 from hterf._input.checks import check_arms
 from hterf._input.column import as_label
 from hterf._input.sample import Sample
+from hterf._input.schema import Schema
 from hterf._input.values import show, show_all
 from hterf._scoring import privacy
 from hterf._scoring.file_format import Contents
@@ -58,9 +60,11 @@ class Decisions(Inference):
             arguments.share(min_share, "min_share", up_to_one=False),
             arguments.share(level, "level", up_to_one=False),
         )
+        check_is_fitted(self)
+        sample = narrowed(self._sample, modifiers_of(self))
         return self._by_arm(
             "the segments' effects",
-            lambda scores: Segments(self._sample, scores, *options, self._seed, self.n_jobs),
+            lambda scores: Segments(sample, scores, *options, self._seed, self.n_jobs),
         )
 
     def policy(
@@ -130,7 +134,8 @@ class Decisions(Inference):
         if min_samples_leaf is not None:
             min_samples_leaf = arguments.count(min_samples_leaf, "min_samples_leaf")
         max_depth = arguments.count(max_depth, "max_depth")
-        return self._decision(value, cost, doses).tree(max_depth, min_samples_leaf)
+        decision = self._decision(value, cost, doses)
+        return decision.tree(modifiers_of(self).names, max_depth, min_samples_leaf)
 
     def gain_curve(
         self,
@@ -182,6 +187,7 @@ class Decisions(Inference):
         return decision.valuation.report([codes[given.data]], Cap(), level)
 
     def _decision(self, value: Any, cost: Any, doses: Any) -> Decision:
+        check_is_fitted(self)
         study, sample = self._study(), self._sample
         if sample.treatments and doses is not None:
             raise ValueError("doses is for a DoseForest, and this study has arms. Leave it out.")
@@ -193,8 +199,7 @@ class Decisions(Inference):
             sample.schema, privacy.level_counts(sample.schema, sample.X)
         )
         payoff = Payoff.of(value, cost, scores.labels, schema, doses=not sample.treatments)
-        sample = replace(sample, schema=schema, X=privacy.recode(sample.X, sample.schema, schema))
-        return Decision(sample, scores, payoff, self._seed, self.n_jobs)
+        return Decision(narrowed(sample, schema), scores, payoff, self._seed, self.n_jobs)
 
     def _refits(self) -> Callable[[], list[Contents]]:
         """Gives the models without each fold, which are fitted when they are first asked for."""
@@ -221,6 +226,15 @@ def cross_fits(estimator: Any, sample: Sample, fold: np.ndarray) -> Iterator[Any
                 f"Holding rows out leaves {len(part.y):,} of {len(sample.y):,} to fit on, "
                 f"and that fit failed: {error}"
             ) from error
+
+
+def modifiers_of(estimator: Any) -> Schema:
+    """The columns that a fitted estimator's effect may vary with, less their rare labels."""
+    return getattr(estimator, "_schema", estimator._sample.schema)
+
+
+def narrowed(sample: Sample, schema: Schema) -> Sample:
+    return replace(sample, schema=schema, X=privacy.recode(sample.X, sample.schema, schema))
 
 
 def _model_of(estimator: Any) -> Contents:

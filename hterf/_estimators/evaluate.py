@@ -12,7 +12,7 @@ from hterf._causal.scores import Scores
 from hterf._causal.study import Study
 from hterf._estimators.base import CausalEstimator, draw_seed
 from hterf._estimators.causal_forest import CausalForest
-from hterf._estimators.decisions import cross_fits
+from hterf._estimators.decisions import cross_fits, modifiers_of, narrowed
 from hterf._forest.grow import open_grower
 from hterf._forest.sampling import N_FOLDS, assign_folds
 from hterf._forest.targets import check_span
@@ -227,7 +227,10 @@ def evaluate(
     _check_groups_are_repeated(estimator, sample)
     seed = draw_seed(estimator.random_state)
     study, fold = estimator._pilot_study(sample, seed), assign_folds(sample, N_FOLDS, seed)
-    fits = [model._predict_encoded(sample.X) for model in cross_fits(estimator, sample, fold)]
+    fits = []
+    for model in cross_fits(estimator, sample, fold):
+        fits.append(model._predict_encoded(sample.X))
+    modifiers = narrowed(sample, modifiers_of(model))
     predictions = np.reshape(fits, (N_FOLDS, len(fold), -1))
     with open_grower(sample, seed, estimator.n_jobs) as grower:
         noise = noise_scale(Learner(grower), study.residual)
@@ -235,7 +238,7 @@ def evaluate(
     def evaluation(arm: int, scores: Scores) -> Evaluation:
         copies = predictions[..., arm - 1]
         priority = copies[fold, np.arange(len(fold))]
-        p_value = cross_fitted_p_value(scores, priority, fold, sample, noise)
+        p_value = cross_fitted_p_value(scores, priority, fold, modifiers, noise)
         share = _noise_share(copies)
         return Evaluation(scores, priority, fold, level, share, p_value, sample.outcome_name)
 

@@ -16,6 +16,7 @@ from hterf._scoring.model import Ensemble, SumModel, Term
 from hterf._scoring.privacy import FEWEST_ROWS
 
 TOLERANCE = 0.05  # the share of a binding cap that identical rows may leave unspent
+ROUNDING = 1 + 1e-9  # by which a sum may pass a cap that it meets exactly
 OVERLAP_PLAN = Plan(20, Subsampling(0.5, None), Limits(FEWEST_ROWS, max_depth=8))
 AGREEMENT = 0.9  # of that forest's trees, so that a boundary in doubt is drawn on the safe side
 
@@ -39,7 +40,7 @@ class Knapsack:
 
     def cutoff(self, limit: float, lottery: Lottery) -> tuple[Cutoff, bool]:
         """The most that fits the limit, and whether rows with one draw leave much of it unspent."""
-        room = max(limit - self.least, 0) * (1 + 1e-9)  # lest rounding turn the last row away
+        room = max(limit - self.least, 0) * ROUNDING
         marginal = np.cumsum(self._usages).searchsorted(room, "right")
         if marginal == len(self._rates):
             return Cutoff(), False

@@ -9,7 +9,7 @@ import numpy as np
 
 from hterf._causal.scores import OutcomeScores
 from hterf._forest.sampling import N_FOLDS, assign_folds
-from hterf._inference.allocation import Cap, Knapsack, fit_overlap
+from hterf._inference.allocation import ROUNDING, Cap, Knapsack, fit_overlap
 from hterf._inference.estimates import Codes, Floats, Mask
 from hterf._inference.policy_value import GainCurve, PolicyValue, Valuation
 from hterf._inference.trees import TreeSearch
@@ -47,51 +47,45 @@ class Decision:
         models = [fitted] if self.overlap is None else [fitted, self.overlap]
         names = {name for each in models for name in each.schema.names}
         schema = self._schema_of(names | set(self.payoff.columns))
+        keys = recode(self.sample.X, self.sample.schema, schema) if ids is None else ids
         for rows in (self._some_rows, slice(None)):
             gain, used = self._fitted_gains(fitted, rows), usage(cap.name, self.costs[rows])
-            problem, weight = (
-                Knapsack(gain, used, self.sample.weight[rows]),
-                self.sample.weight[rows],
-            )
-            if problem.least > cap.limit:
+            weight, lottery = self.sample.weight[rows], self._lottery(keys[rows])
+            problem = Knapsack(gain, used, weight)
+            if problem.least > cap.limit * ROUNDING:
                 raise ValueError(
                     f"{cap.name} is {cap.limit:g}, but the cheapest choice for every row takes "
                     f"{problem.least:.4g}. Raise {cap.name}."
                 )
-            by_id = ids is not None
-            keys = (
-                recode(self.sample.X[rows], self.sample.schema, schema)
-                if ids is None
-                else ids[rows]
-            )
-            cutoff, lumpy = problem.cutoff(cap.limit, self._lottery(keys))
-            if lumpy and not by_id:  # the rows' numbers stand in for the ids that are to come
-                by_id, keys = True, knapsack.read_ids(Rows(len(gain)), np.arange(len(gain)))
-                cutoff, _ = problem.cutoff(cap.limit, self._lottery(keys))
-            arms = knapsack.allocate(gain, used, cutoff, self._lottery(keys))
+            cutoff, lumpy = problem.cutoff(cap.limit, lottery)
+            if lumpy and ids is None:  # the rows' numbers stand in for the ids that are to come
+                lottery = self._lottery(knapsack.read_ids(Rows(len(gain)), np.arange(len(gain))))
+                cutoff, _ = problem.cutoff(cap.limit, lottery)
+            arms = knapsack.allocate(gain, used, cutoff, lottery)
             spent = weight * used[np.arange(len(arms)), arms]
-            if len(arms) == len(self.costs) or spent.sum() ** 2 >= ENOUGH_SPENDERS * (
-                spent @ spent
-            ):
+            precise = spent.sum() ** 2 >= ENOUGH_SPENDERS * (spent @ spent)
+            if precise or len(arms) == len(keys):
                 break
 
         def evaluate(level: float) -> PolicyValue:
             return self.valuation.report(self._refitted(refits(), cap.name)[0](cap), cap, level)
 
+        by_id = lumpy or ids is not None
         rule = Priced(fitted, self.overlap, self.payoff, cap.name, cutoff, self.seed, by_id)
         return self._policy(schema, rule, rows, arms, evaluate)
 
     def curve(self, refits: list[Contents], n_points: int, level: float) -> GainCurve:
-        name, title = (
-            ("spend", "spend per row") if self.costs.any() else ("budget", "share treated")
-        )
+        name = "spend" if self.costs.any() else "budget"
         arms, least, most = self._refitted(refits, name)
-        limits = np.linspace(least, most if self.costs.any() else 1, n_points + 1).tolist()
-        caps = [Cap(name, float(f"{limit:.3g}")) for limit in limits]
+        limits = np.linspace(least, most if name == "spend" else 1, n_points + 1).tolist()
+        caps = [Cap(name, limit) for limit in sorted({float(f"{each:.3g}") for each in limits})]
+        title = "spend per row" if name == "spend" else "share treated"
         return self.valuation.curve(title, caps, arms, level)
 
-    def tree(self, max_depth: int, min_samples_leaf: int | None) -> Policy:
-        X, weight = self.sample.X, self.sample.weight
+    def tree(self, modifiers: list[str], max_depth: int, min_samples_leaf: int | None) -> Policy:
+        """Its rules use only the columns that `modifiers` names."""
+        columns, weight = self._schema_of(set(modifiers)), self.sample.weight
+        X = recode(self.sample.X, self.sample.schema, columns)
         fewest = min_samples_leaf or 2 * math.sqrt(len(X))
         gains = self.valuation.gains * weight[:, None]
         # One row that may not have an arm outweighs all that the others could gain by it.
@@ -100,9 +94,7 @@ class Decision:
         rounding = 1e-12 * np.abs(gains).sum()  # so that no split parts leaves of the same arm
 
         def grow(rows: Mask) -> tuple[Leaves, Codes]:
-            search = TreeSearch(
-                self.sample.schema, fewest * rows.mean(), self.n_jobs, price=rounding
-            )
+            search = TreeSearch(columns, fewest * rows.mean(), self.n_jobs, price=rounding)
             rules = search.leaves(X[rows], statistics[rows], max_depth)
             leaf = locate(rules, X)
             arms = [int(gains[rows & (leaf == k)].sum(axis=0).argmax()) for k in range(len(rules))]
@@ -119,7 +111,8 @@ class Decision:
             tuple(replace(each, column=used.index(each.column)) for each in rule)
             for rule in leaves.rules
         ]
-        schema, leaves = self.sample.schema.select(used), replace(leaves, rules=tuple(rules))
+        schema = self._schema_of({columns.names[j] for j in used})
+        leaves = replace(leaves, rules=tuple(rules))
         return self._policy(schema, leaves, slice(None), arms, evaluate)
 
     @cached_property

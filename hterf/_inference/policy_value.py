@@ -157,7 +157,10 @@ class Valuation:
         gaps = [cluster_totals((copy[1] - representer) * noise, scores.cluster) for copy in totals]
         allowance = sum(gap @ gap for gap in gaps) / 2
         allowance += (self.value * unmatched) ** 2 * row_variance(scores, scores.outcomes[:, 0])
-        degrees = degrees_of_freedom(share * representer, scores.cluster)
+        # Rows that happen to hold no rare event show no variance: allow them one more.
+        lever, largest = np.abs(share * representer), np.abs(scores.residual).max()
+        allowance += (self.value * largest * (lever @ lever) / (lever.sum() or 1)) ** 2
+        degrees = degrees_of_freedom(lever, scores.cluster)
         errors = jackknife_errors(shifts, scores.inflation)
         return Statistic(value, errors, float(allowance), degrees, unmatched).estimate(level)
 

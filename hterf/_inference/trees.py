@@ -36,7 +36,9 @@ class TreeSearch:
 
     def leaves(self, X: Floats, statistics: Floats, max_depth: int) -> list[Rule]:
         """`statistics` is (rows, k), of which the first is each row's count."""
-        rules = self._two_levels(X, statistics, max_depth > 1) if max_depth else [()]
+        if not max_depth:
+            return [()]
+        rules = self._two_levels(X, statistics, max_depth > 1)
         if len(rules) == 1 or (max_depth <= 2 and not self.greedy):
             return rules
         return [

@@ -287,3 +287,19 @@ def test_mutated_files_are_refused_or_safe(offers, patchy):
         assert "is better" in str(policy)
         outcomes["loaded"] += 1
     assert min(outcomes["loaded"], outcomes["refused"]) > 30
+
+
+def test_rules_use_only_the_modifiers(tmp_path):
+    rng, X = columns(1000)
+    treated = rng.random(1000) < 0.5
+    y = treated * (3 * X["x0"] + 2 * X["x3"]) + rng.normal(size=1000)
+    forest = hterf.CausalForest(20, modifiers=["x3"], random_state=0, n_jobs=1).fit(X, y, treated)
+    assert set(re.findall(r"x\d", str(forest.segments()))) == {"x3"}
+    for policy in (forest.policy(budget=0.2), forest.policy_tree()):
+        arms = reloaded(policy, tmp_path).assign(X[["x3"]])
+        assert arms[X["x3"] > 1.2].all()
+        assert (arms == policy.assign(X.to_numpy())).all()
+
+
+def test_a_curve_on_which_nothing_pays_is_one_point(churn):
+    assert list(churn[1].gain_curve(cost=100)) == [0]
