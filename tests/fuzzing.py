@@ -149,9 +149,10 @@ def assert_safe(forest, n_levels):
 def exercise(rng, contents):
     fitted, n_levels = contents.model, contents.schema.n_levels
 
-    def safe_curve(column, curve):
-        assert 0 <= column < len(n_levels) and len(curve.knots) == len(curve.heights) >= 2
-        return curve
+    def safe_trend(trend):
+        assert set(trend.columns) <= set(range(len(n_levels))) and trend.n_additive >= 0
+        assert (np.diff(trend.starts) >= 2).all() and trend.starts[-1] == len(trend.heights)
+        return trend
 
     def safe_forest(forest):
         assert_safe(forest, n_levels)
@@ -162,7 +163,7 @@ def exercise(rng, contents):
     blank = np.full((2, len(n_levels)), None)
     doses = getattr(getattr(fitted, "outcomes", None), "doses", None)
     with np.errstate(all="ignore"):  # finite values may still overflow in a sum
-        model.transformed(fitted, safe_curve, safe_forest)
+        model.transformed(fitted, safe_trend, safe_forest)
         model.predict(fitted, cells, 1)
         scorer.predict_one(dict.fromkeys(scorer.feature_names))
         for call in (

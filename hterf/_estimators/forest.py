@@ -136,7 +136,9 @@ class ForestEstimator(Estimator):
             counts = privacy.level_counts(sample.schema, sample.X)
             schema = privacy.published_schema(source, [counts[j] for j in columns])
         result = privacy.relabelled(fitted["_model"], source, schema)
-        result = privacy.with_blurred_knots(result, schema, lambda j: sample.X[:, columns[j]])
+        result = privacy.with_blurred_knots(
+            result, schema, lambda j: sample.X[:, columns[j]], self.n_jobs
+        )
         if isinstance(result, model.SumModel) and result.outcomes:
             result = replace(
                 result, outcomes=_finished_outcomes(result, result.outcomes, sample, schema)

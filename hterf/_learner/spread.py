@@ -13,6 +13,7 @@ from hterf._learner.effect import SURE_Z
 from hterf._learner.learner import Learner
 from hterf._learner.problem import Fit, Problem
 from hterf._scoring.model import Ensemble, Spread
+from hterf._scoring.privacy import blurred
 from hterf._scoring.shapley import Background, shapley_values
 from hterf._scoring.trend import Curve, Trend
 
@@ -87,6 +88,8 @@ def _beyond(values: np.ndarray, probes: np.ndarray) -> tuple[np.ndarray, np.ndar
         return np.arange(2.0), np.zeros(2)
     with np.errstate(over="ignore"):
         steps = DISTANCES * np.nan_to_num(np.ptp(probes))
-        knots = np.append(values[LEAST_SUPPORT - 1] - steps, values[-LEAST_SUPPORT] + steps)
+        # Blurred here, since a row's value could be worked out from the knots beyond it.
+        low, high = blurred(values[[LEAST_SUPPORT - 1, -LEAST_SUPPORT]], values)
+        knots = np.append(low - steps, high + steps)
     knots, first = np.unique(np.nan_to_num(knots), return_index=True)
     return knots, np.tile(DISTANCES, 2)[first]

@@ -12,7 +12,7 @@ import numpy as np
 from hterf._input.arguments import share
 from hterf._scoring.bags import bag_moments
 from hterf._scoring.forest import Cells, Forest
-from hterf._scoring.trend import Curve, Trend
+from hterf._scoring.trend import Trend
 
 LEAST_BAGS = 10
 
@@ -203,17 +203,13 @@ Model = SumModel | SlopeModel
 
 def transformed(
     model: Model,
-    on_curve: Callable[[int, Curve], Curve],
+    on_trend: Callable[[Trend], Trend],
     on_forest: Callable[[Forest], Forest] = lambda forest: forest,
 ) -> Model:
-    """The model with every curve, given with its column, and every forest replaced."""
+    """The model with every trend and every forest replaced."""
 
     def ensemble(part: Ensemble) -> Ensemble:
-        curves = [(j, on_curve(j, curve)) for j, curve in part.trend.curves()]
-        pairs = [
-            ((j, on_curve(j, f)), (k, on_curve(k, g))) for (j, f), (k, g) in part.trend.products()
-        ]
-        return Ensemble(part.constant, Trend.of(curves, pairs), on_forest(part.forest))
+        return Ensemble(part.constant, on_trend(part.trend), on_forest(part.forest))
 
     def term(part: Term) -> Term:
         if (spread := part.spread) is not None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate, zip_longest
+from itertools import zip_longest
 from typing import cast
 
 import numpy as np
@@ -11,8 +11,7 @@ from hterf._input.column import Column
 from hterf._input.schema import MAX_LEVELS, Schema
 from hterf._scoring.drift import FIRST_BIN, OUTSIDE, Histogram, Profile
 from hterf._scoring.file_format import Contents
-from hterf._scoring.forest import Forest
-from hterf._scoring.model import Bags, Ensemble, Outcomes, Spread, SumModel, Term
+from hterf._scoring.model import Ensemble, Outcomes, Spread, SumModel, Term
 from hterf._scoring.privacy import published_schema, relabelled
 from hterf._scoring.shapley import Background
 
@@ -149,19 +148,12 @@ def _pooled_term(scaled: Sequence[tuple[Term, float]]) -> Term:
     if not (spreads := [term.spread for term in terms if term.spread is not None]):
         return Term(mean)
     biases = zip_longest(*(spread.biases for spread in spreads), fillvalue=Ensemble())
-    bags = [spread.bags for spread in spreads if spread.bags is not None]
     spread = Spread(
         floor=float(scales**2 @ [spread.floor for spread in spreads]),
         variance=_sum([spread.variance for spread in spreads], scales**2),
         biases=tuple(_sum(parts, scales) for parts in biases),
-        bags=_pooled_bags(bags, scales) if bags else None,
     )
     return Term(mean, spread)
-
-
-def _pooled_bags(bags: Sequence[Bags], shares: np.ndarray) -> Bags:
-    forest = Forest.join([part.forest.scaled(share) for part, share in zip(bags, shares)])
-    return Bags(forest, bags[0].size, (0, *accumulate(part.forest.n_trees for part in bags[:-1])))
 
 
 def _sum(ensembles: Sequence[Ensemble], scales: np.ndarray) -> Ensemble:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 from itertools import batched, compress
 
 import numpy as np
@@ -12,7 +11,8 @@ from hterf._input.schema import Schema
 from hterf._scoring.forest import SHARED_SETS, Forest
 from hterf._scoring.model import Model, transformed
 from hterf._scoring.shapes import set_sizes
-from hterf._scoring.trend import Curve
+from hterf._scoring.threads import map_threads
+from hterf._scoring.trend import Curve, Trend
 
 FEWEST_ROWS = 5  # behind any label, knot or bound in a file
 SETS_AT_A_TIME = 1024  # unpacked to a byte for each level
@@ -69,14 +69,19 @@ def relabelled(model: Model, source: Schema, target: Schema) -> Model:
     if not origins:
         return model
 
-    def on_new_levels(column: int, curve: Curve) -> Curve:
+    def on_new_levels(term: tuple[int, Curve]) -> tuple[int, Curve]:
+        column, curve = term
         if column not in origins:
-            return curve
+            return term
         origin = np.append(origins[column], [np.nan] * (2 - len(origins[column])))
-        return Curve(np.arange(float(len(origin))), curve.at(origin), curve.missing)
+        return column, Curve(np.arange(float(len(origin))), curve.at(origin), curve.missing)
+
+    def on_trend(trend: Trend) -> Trend:
+        pairs = [(on_new_levels(f), on_new_levels(g)) for f, g in trend.products()]
+        return Trend.of(list(map(on_new_levels, trend.curves())), pairs)
 
     return transformed(
-        model, on_new_levels, lambda forest: _relabelled_forest(forest, origins, source, target)
+        model, on_trend, lambda forest: _relabelled_forest(forest, origins, source, target)
     )
 
 
@@ -129,30 +134,48 @@ def blurred_range(values: np.ndarray) -> np.ndarray:
 
 
 def with_blurred_knots(
-    model: Model, schema: Schema, column_of: Callable[[int], np.ndarray]
+    model: Model, schema: Schema, column_of: Callable[[int], np.ndarray], n_jobs: int | None
 ) -> Model:
     """Knots are quantiles, and so are some row's values. They move by a few ranks."""
-    knots: dict[int, list[np.ndarray]] = {}
+    trends: list[Trend] = [Trend.of()]
 
-    def note(column: int, curve: Curve) -> Curve:
-        if not schema.n_levels[column]:
-            knots.setdefault(column, []).append(curve.knots)
-        return curve
-
-    @cache
-    def moves(column: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each column is sorted once, and none is kept."""
-        points = np.unique(np.concatenate(knots[column]))
-        return points, blurred(points, sorted_values(column_of(column)))
-
-    def blur(column: int, curve: Curve) -> Curve:
-        if schema.n_levels[column]:
-            return curve
-        before, after = moves(column)
-        moved = np.unique(after[before.searchsorted(curve.knots)])
-        if len(moved) == 1:
-            return Curve(np.arange(2.0), curve.at(moved.repeat(2)), curve.missing)
-        return Curve(moved, curve.at(moved), curve.missing)
+    def note(trend: Trend) -> Trend:
+        trends.append(trend)
+        return trend
 
     transformed(model, note)
-    return transformed(model, blur)
+    knots = np.concatenate([trend.knots for trend in trends])
+    columns = np.concatenate([trend.columns.repeat(np.diff(trend.starts)) for trend in trends])
+
+    def blur(column: int) -> None:
+        own = columns == column
+        knots[own] = blurred(knots[own], sorted_values(column_of(column)))
+
+    ordered = np.setdiff1d(columns, np.flatnonzero(schema.n_levels)).tolist()
+    list(map_threads(blur, ordered, n_jobs, len(ordered) * len(column_of(0))))
+    moved = dict(zip(trends, np.split(knots, np.cumsum([len(trend.knots) for trend in trends]))))
+    return transformed(model, lambda trend: _on_knots(trend, moved[trend]))
+
+
+def _on_knots(trend: Trend, knots: np.ndarray) -> Trend:
+    """The same curves, with each knot slid along its segment as far as these."""
+    old, place = trend.knots / 2, np.arange(len(knots))  # halves, so no difference overflows
+    first, last = (
+        np.repeat(ends, np.diff(trend.starts)) for ends in (trend.starts[:-1], trend.starts[1:] - 1)
+    )
+    towards = np.clip(place + np.where(knots > trend.knots, 1, -1), first, last)
+    share = (knots / 2 - old) / np.where(towards == place, np.inf, old[towards] - old)
+    heights = trend.heights + share.clip(0, 1) * (trend.heights[towards] - trend.heights)
+    moved = replace(trend, knots=knots, heights=heights)
+    if ((knots[1:] > knots[:-1]) | (place == first)[1:]).all():
+        return moved
+    pairs = [(_increasing(*f), _increasing(*g)) for f, g in moved.products()]
+    return Trend.of([_increasing(*term) for term in moved.curves()], pairs)
+
+
+def _increasing(column: int, curve: Curve) -> tuple[int, Curve]:
+    """Knots that were only a few rows apart may have met or crossed."""
+    knots, kept = np.unique(curve.knots, return_index=True)
+    if len(knots) == 1:
+        knots, kept = np.arange(2.0), kept.repeat(2)
+    return column, Curve(knots, curve.heights[kept], curve.missing)

@@ -13,6 +13,7 @@ from hterf._scoring import model, privacy
 from hterf._scoring.file_format import Contents, from_bytes, to_bytes
 from hterf._scoring.forest import Cells
 from hterf._scoring.outcomes import predict_outcomes
+from hterf._scoring.trend import Curve, Trend
 
 rng = np.random.default_rng(0)
 N = 600
@@ -80,3 +81,22 @@ def test_only_a_value_that_few_rows_have_is_blurred():
     values = np.array([0.0] * 5 + [1, 2, 4, 8, 16, 100])
     assert_allclose(privacy.blurred(np.array([0, 4, 5, 100.0]), values), [0, 6.2, 5, 26])
     assert_allclose(privacy.blurred_range(values), [0, 174])
+
+
+@pytest.mark.parametrize(
+    ("knots", "expected"),
+    [([0, 10, 19], [2, 10, 17]), ([0, 1, 19], [2, 17]), ([0, 1], [0, 1]), ([-3, 7.5], [-3, 7.5])],
+)
+def test_knots_slide_along_their_curve(knots, expected):
+    line = Curve(np.array(knots, float), 3 * np.array(knots, float), 1.0)
+    before = model.SumModel.of(
+        model.Ensemble(trend=Trend.of([(0, line)], [((0, line), (0, line))]))
+    )
+    after = privacy.with_blurred_knots(
+        before, schema_of((), (), (), ()), lambda _: np.arange(20.0), 1
+    )
+    (_, curve), *_ = after.terms[0].mean.trend.curves()
+    assert_allclose(curve.knots, expected)
+    assert_allclose(curve.heights, line.at(curve.knots), atol=3)
+    assert len(knots) < 3 or curve.heights[-1] == pytest.approx(51)
+    from_bytes(to_bytes(Contents(after, schema_of((), (), (), ()), ())))
