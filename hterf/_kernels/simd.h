@@ -28,6 +28,7 @@
 typedef double Lanes __attribute__((vector_size(32)));
 #define lanes_add(x, y) ((x) + (y))
 #define lanes_subtract(x, y) ((x) - (y))
+#define lanes_multiply(x, y) ((x) * (y))
 #define LANEWISE(name, beats)                                               \
     static CYTHON_INLINE Lanes name(Lanes x, Lanes y) {                     \
         Lanes result;                                                       \
@@ -51,6 +52,7 @@ typedef struct { Pair low, high; } Lanes;
 #define ON_PAIRS(operation) pair_##operation
 #define pair_add(x, y) {x.first + y.first, x.second + y.second}
 #define pair_sub(x, y) {x.first - y.first, x.second - y.second}
+#define pair_mul(x, y) {x.first * y.first, x.second * y.second}
 #define pair_min(x, y) {fmin(x.first, y.first), fmin(x.second, y.second)}
 #define pair_max(x, y) {fmax(x.first, y.first), fmax(x.second, y.second)}
 #endif
@@ -60,6 +62,7 @@ typedef struct { Pair low, high; } Lanes;
     }
 LANEWISE(lanes_add, ON_PAIRS(add))
 LANEWISE(lanes_subtract, ON_PAIRS(sub))
+LANEWISE(lanes_multiply, ON_PAIRS(mul))
 LANEWISE(lanes_min, ON_PAIRS(min))
 LANEWISE(lanes_max, ON_PAIRS(max))
 #endif
@@ -80,6 +83,11 @@ static CYTHON_INLINE Lanes lanes_load(const void *source) {
 
 static CYTHON_INLINE void lanes_store(void *target, Lanes lanes) {
     memcpy(target, &lanes, sizeof lanes);
+}
+
+static CYTHON_INLINE Lanes lanes_scale(Lanes lanes, double factor) {
+    double factors[4] = {factor, factor, factor, factor};
+    return lanes_multiply(lanes, lanes_load(factors));
 }
 
 /* Doubles that are not negative order as their bits do, and integer maxima vectorise. */

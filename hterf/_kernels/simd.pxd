@@ -9,6 +9,7 @@ cdef extern from "simd.h" nogil:
     void lanes_store(void* target, Lanes lanes)
     Lanes lanes_add(Lanes x, Lanes y)
     Lanes lanes_subtract(Lanes x, Lanes y)
+    Lanes lanes_scale(Lanes lanes, double factor)
     Lanes lanes_min(Lanes x, Lanes y)
     Lanes lanes_max(Lanes x, Lanes y)
     int64_t bits_of(double value)

@@ -9,7 +9,15 @@ cimport cython
 from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, memset
 
-from hterf._kernels.simd cimport choose_instruction_set, prefetch
+from hterf._kernels.simd cimport (
+    Lanes,
+    choose_instruction_set,
+    lanes_add,
+    lanes_load,
+    lanes_scale,
+    lanes_store,
+    prefetch,
+)
 
 import numpy as np
 
@@ -20,7 +28,7 @@ cdef extern from * nogil:
     DISPATCHED(hterf_place)
     DISPATCHED(hterf_tabulate)
     """
-    void hterf_tabulate_dispatched(void* pair)
+    void hterf_tabulate_dispatched(void* tables)
     void hterf_place_dispatched(void* tile)
 
 choose_instruction_set()
@@ -33,6 +41,8 @@ cpdef enum Spline:
 cdef enum:
     TILE = 64
     RUN = 8192  # rows in a two-way table: many for each of its cells, and few enough for the cache
+    STRIDE = RUN + TILE
+    ABREAST = 4  # tables that are filled at once
 
 ctypedef struct Tile:
     # Some values of one column, and where they fall among its splines.
@@ -44,39 +54,50 @@ ctypedef struct Tile:
     Py_ssize_t n_knots
     bint categorical
 
-ctypedef struct Pair:
-    # Some rows' splines in two columns, with shares s and t of the splines after those.
+ctypedef struct Tables:
+    # Two-way tables of one column against some others. A row's shares of the splines after its own
+    # are s in the one and t in the other.
     Py_ssize_t n_rows
-    const double* weights  # (rows, 2): w, w s
-    const int* offsets  # the first column's spline, times the table's width
-    const uint8_t* splines  # of the second column
-    const double* shares
-    double* table  # (splines, splines, 4) sums of w, w s, w t, w s t
+    const double* weights  # (rows + 1, 4): 0, 0, w, w s
+    const int* offsets  # the one column's spline, as the place of its first cell
+    Py_ssize_t n_others
+    const uint8_t* splines  # (others, STRIDE)
+    const double* shares  # (others, STRIDE)
+    double* cells  # (splines, splines, ABREAST, 4) sums of w, w s, w t, w s t
+
+
+cdef inline void add_rows(Tables job, Py_ssize_t n_others) noexcept nogil:
+    cdef Py_ssize_t i, k
+    cdef Lanes plain, shared
+    cdef double* first
+    cdef double* cell
+    for i in range(job.n_rows):
+        plain, shared = lanes_load(job.weights + 4 * i + 2), lanes_load(job.weights + 4 * i)
+        first = job.cells + job.offsets[i]
+        for k in range(n_others):
+            cell = first + 4 * (ABREAST * <Py_ssize_t>job.splines[k * STRIDE + i] + k)
+            lanes_store(cell, lanes_add(
+                lanes_load(cell), lanes_add(plain, lanes_scale(shared, job.shares[k * STRIDE + i]))
+            ))
 
 
 cdef void tabulate_undispatched "hterf_tabulate"(void* job) noexcept nogil:
-    cdef Pair pair = (<Pair*>job)[0]
-    cdef Py_ssize_t i
-    cdef double* cell
-    cdef double w, ws, t
-    for i in range(pair.n_rows):
-        cell = pair.table + 4 * (pair.offsets[i] + pair.splines[i])
-        w, ws, t = pair.weights[2 * i], pair.weights[2 * i + 1], pair.shares[i]
-        cell[0], cell[1], cell[2], cell[3] = (
-            cell[0] + w, cell[1] + ws, cell[2] + w * t, cell[3] + ws * t
-        )
+    if (<Tables*>job).n_others == ABREAST:  # unrolled
+        add_rows((<Tables*>job)[0], ABREAST)
+    else:
+        add_rows((<Tables*>job)[0], (<Tables*>job).n_others)
 
 
 cdef inline void add_table(
     const double* table, Py_ssize_t height, Py_ssize_t width, Py_ssize_t table_stride,
     double* gram, Py_ssize_t stride,
 ) noexcept nogil:
-    """Share each cell of a `Pair`'s table among its four pairs of splines."""
+    """Share each cell of a table among its four pairs of splines."""
     cdef Py_ssize_t i, j
     cdef const double* cell
     for i in range(height):
         for j in range(width):
-            cell = table + 4 * (i * table_stride + j)
+            cell = table + 4 * ABREAST * (i * table_stride + j)
             gram[j] += (cell[0] - cell[1]) - (cell[2] - cell[3])
             gram[j + 1] += cell[2] - cell[3]
             gram[stride + j] += cell[1] - cell[3]
@@ -88,10 +109,12 @@ cdef void place_undispatched "hterf_place"(void* job) noexcept nogil:
     """A value's place is the sum of the ramps below it, or its level's number. It vectorises."""
     cdef Tile* tile = <Tile*>job
     cdef double places[TILE]
+    cdef double halves[TILE]
     cdef double knot, slope, ramp, spline
     cdef double first = <int>(OTHER_LEVEL if tile.categorical else FIRST_KNOT)
     cdef Py_ssize_t i, k
     for i in range(TILE):
+        halves[i] = tile.values[i] / 2
         places[i] = first if tile.values[i] == tile.values[i] else <int>MISSING_VALUE
     for k in range(tile.n_knots if tile.categorical else 0):
         knot, spline = tile.knots[k], FIRST_KNOT + k
@@ -100,7 +123,7 @@ cdef void place_undispatched "hterf_place"(void* job) noexcept nogil:
     for k in range(0 if tile.categorical else tile.n_knots - 1):
         knot, slope = tile.knots[k] / 2, tile.slopes[k]  # halves, whose difference cannot overflow
         for i in range(TILE):
-            ramp = (tile.values[i] / 2 - knot) * slope
+            ramp = (halves[i] - knot) * slope
             ramp = ramp if ramp > 0 else 0.0
             places[i] += ramp if ramp < 1 else 1.0
     for i in range(TILE):
@@ -143,19 +166,19 @@ cdef class Splines:
         cdef Py_ssize_t i, stride = X.shape[1]
         for i in range(min(TILE, n_rows)):
             tile.values[i] = column[rows[i] * stride]
-        if grid % 4 == 0:
-            for i in range(TILE, min(2 * TILE, n_rows)):
-                prefetch(column + rows[i] * stride)
+        for i in range(TILE, min(2 * TILE, n_rows)):
+            prefetch(column + rows[i] * stride)
         self.place(grid, tile, min(TILE, n_rows))
 
     def interpolate(
         self, tables, const double[:, ::1] X, const Py_ssize_t[::1] rows,
-        const double[::1] scale, double[:, ::1] out,
+        const double[::1] scale,
     ):
-        """Write each row's heights in the (splines, k) tables, times its scale, side by side."""
+        """Each row's heights in the (splines, k) tables, times its scale, side by side."""
         cdef const Py_ssize_t[::1] widths = np.array([each.shape[1] for each in tables], np.intp)
         # The last spline's share of the one after it is 0, but that is read too.
         cdef const double[::1] heights = np.concatenate([*tables, np.zeros(max(widths))], None)
+        cdef double[:, ::1] out = np.empty((rows.shape[0], sum(widths)))
         cdef Py_ssize_t begin = 0, count, i, grid, k, width, offset
         cdef const double* table
         cdef const double* low
@@ -166,8 +189,10 @@ cdef class Splines:
             while begin < rows.shape[0]:
                 count, table, offset = min(TILE, rows.shape[0] - begin), &heights[0], 0
                 for grid in range(self.columns.shape[0]):
-                    self.place_column(grid, &tile, X, &rows[begin], rows.shape[0] - begin)
                     width = widths[grid]
+                    if not width:
+                        continue
+                    self.place_column(grid, &tile, X, &rows[begin], rows.shape[0] - begin)
                     for i in range(count):
                         low, target = table + tile.splines[i] * width, &out[begin + i, offset]
                         share, factor = tile.shares[i], scale[begin + i]
@@ -176,6 +201,7 @@ cdef class Splines:
                     table += (self.starts[grid + 1] - self.starts[grid]) * width
                     offset += width
                 begin += count
+        return np.asarray(out)
 
     def gram(
         self, const double[:, ::1] X, const Py_ssize_t[::1] rows, const double[::1] weight,
@@ -187,42 +213,51 @@ cdef class Splines:
         however many knots they have.
         """
         cdef Py_ssize_t n_grids = self.columns.shape[0], size = self.knots.shape[0]
-        cdef Py_ssize_t begin = 0, count, most = min(RUN, rows.shape[0]) + TILE, i, one, other
+        cdef Py_ssize_t n_runs = rows.shape[0] // RUN + 1, run, begin, i, one, group, other, k
         cdef Py_ssize_t[::1] sizes = np.diff(self.starts)
-        cdef uint8_t[:, ::1] splines = np.empty((n_grids, most), np.uint8)
-        cdef double[:, ::1] shares = np.empty((n_grids, most)), weights = np.empty((most, 2))
-        cdef int[::1] offsets = np.empty(most, np.intc)
-        cdef Py_ssize_t width = np.max(sizes)
-        cdef double[::1] table = np.empty(4 * width * width)
+        cdef Py_ssize_t width = np.max(sizes), row_of_cells = 4 * ABREAST * width
+        cdef uint8_t[:, ::1] splines = np.empty((n_grids, STRIDE), np.uint8)
+        cdef double[:, ::1] shares = np.empty((n_grids, STRIDE))
+        cdef double[:, ::1] weights = np.zeros((min(RUN, rows.shape[0]) + 1, 4))
+        cdef int[::1] offsets = np.empty(RUN, np.intc)
+        cdef double[::1] cells = np.empty(row_of_cells * width + 8)
         cdef double[:, ::1] upper = np.zeros((size + 1, size + 1)), sums = np.zeros((size, 4))
         cdef double* own
-        cdef double share
-        cdef Pair pair = Pair(0, &weights[0, 0], &offsets[0], NULL, NULL, &table[0])
+        cdef double share, first, second
+        cdef Tables job = Tables(0, &weights[0, 0], &offsets[0], 0, NULL, NULL, &cells[0])
+        job.cells += (-<Py_ssize_t>job.cells & 63) // 8  # on a cache line
         with nogil:
-            while begin < rows.shape[0]:
-                pair.n_rows = count = min(RUN, rows.shape[0] - begin)
-                self.place_rows(X, &rows[begin], count, splines, shares)
+            for run in range(n_runs):
+                begin = rows.shape[0] * run // n_runs
+                job.n_rows = rows.shape[0] * (run + 1) // n_runs - begin
+                self.place_rows(X, &rows[0] + begin, job.n_rows, splines, shares)
                 for one in range(n_grids):
-                    for i in range(count):
-                        share, offsets[i] = shares[one, i], splines[one, i] * width
-                        weights[i, 0], weights[i, 1] = weight[begin + i], weight[begin + i] * share
-                        own = &sums[self.starts[one] + splines[one, i], 0]
+                    for i in range(job.n_rows):
+                        share, k = shares[one, i], splines[one, i]
+                        offsets[i] = k * row_of_cells
+                        weights[i, 2], weights[i, 3] = weight[begin + i], weight[begin + i] * share
+                        first, second = others[begin + i, 0], others[begin + i, 1]
+                        own = &sums[self.starts[one] + k, 0]
                         own[0], own[1], own[2], own[3] = (
-                            own[0] + others[begin + i, 0], own[1] + others[begin + i, 1],
-                            own[2] + others[begin + i, 0] * share,
-                            own[3] + others[begin + i, 1] * share,
+                            own[0] + first, own[1] + second,
+                            own[2] + first * share, own[3] + second * share,
                         )
-                    for other in range(one, n_grids):
-                        pair.splines, pair.shares = &splines[other, 0], &shares[other, 0]
-                        memset(pair.table, 0, 4 * sizes[one] * width * sizeof(double))
-                        hterf_tabulate_dispatched(&pair)
-                        add_table(
-                            pair.table, sizes[one], sizes[other], width,
-                            &upper[self.starts[one], self.starts[other]], size + 1,
-                        )
-                begin += count
-        gram, totals = np.asarray(upper)[:size, :size], np.asarray(sums)
-        return np.triu(gram) + np.triu(gram, 1).T, _shared(totals[:, :2], totals[:, 2:])
+                    for group in range((n_grids - one + ABREAST - 1) // ABREAST):
+                        other = one + group * ABREAST
+                        job.n_others = min(ABREAST, n_grids - other)
+                        job.splines, job.shares = &splines[other, 0], &shares[other, 0]
+                        memset(job.cells, 0, sizes[one] * row_of_cells * sizeof(double))
+                        hterf_tabulate_dispatched(&job)
+                        for k in range(job.n_others):
+                            add_table(
+                                job.cells + 4 * k, sizes[one], sizes[other + k], width,
+                                &upper[self.starts[one], self.starts[other + k]], size + 1,
+                            )
+            for i in range(size):
+                for k in range(i):
+                    upper[i, k] = upper[k, i]
+        totals = np.asarray(sums)
+        return np.asarray(upper)[:size, :size], _shared(totals[:, :2], totals[:, 2:])
 
     cdef void place_rows(
         self, const double[:, ::1] X, const Py_ssize_t* rows, Py_ssize_t n_rows,
@@ -281,6 +316,22 @@ cdef class Splines:
                         own[2] += tile.shares[i] * (1 - tile.shares[i])
         whole, passed, with_next = np.asarray(sums).T / values.shape[1]
         return np.array([_shared(whole, passed), with_next])
+
+
+def ranges(const double[:, ::1] X, const uint8_t[::1] side):
+    """(2, sides, columns): each side's least values, and its greatest. NaN is passed over."""
+    result = np.multiply.outer([np.inf, -np.inf], np.ones((2, X.shape[1])))
+    cdef double[:, ::1] lows = result[0], highs = result[1]
+    cdef double* low
+    cdef double* high
+    cdef Py_ssize_t row, k
+    with nogil:
+        for row in range(X.shape[0]):
+            low, high = &lows[side[row], 0], &highs[side[row], 0]
+            for k in range(X.shape[1]):
+                low[k] = X[row, k] if X[row, k] < low[k] else low[k]
+                high[k] = X[row, k] if X[row, k] > high[k] else high[k]
+    return result
 
 
 def _shared(whole, passed):

@@ -1,6 +1,6 @@
 """The sets of terms that a trend is fitted on: curves of one column, and products of two."""
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, combinations, pairwise
@@ -13,6 +13,9 @@ from hterf._learner.sparse_ridge import Reading
 from hterf._scoring.trend import Trend
 
 MOST_FACTORS = 12
+TERMS_FOR_TABLES = 4  # for each column; with fewer, a dense product is quicker than two-way tables
+CELLS_PER_CHUNK = 1 << 16
+LEAST_CHUNK = 512  # rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,29 +36,34 @@ class Additive:
     def between(self, share_between: dict[int, float]) -> list[float]:
         return [share_between[basis.column] for basis in self.bases]
 
-    def fill(self, X: np.ndarray, rows: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
-        """Write the terms of these rows, each times its scale, to the first columns of `out`."""
-        self._splines.interpolate([basis.heights for basis in self.bases], X, rows, scale, out)
+    def features(self, X: np.ndarray, rows: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        """(rows, terms), each row times its scale."""
+        return self._splines.interpolate([basis.heights for basis in self.bases], X, rows, scale)
 
     def gram(
         self, X: np.ndarray, rows: np.ndarray, scale: np.ndarray, others: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """F'F and F'others for the F that `fill` writes, from two-way tables of the splines."""
-        edges = np.cumsum([len(basis.heights) for basis in self.bases])[:-1]
+        """F'F and F'others, where F is the `features` and `others` is (rows, 2)."""
+        n_terms = self._spans[-1].stop
+        if n_terms <= TERMS_FOR_TABLES * len(self.bases):
+            return _dense_gram(lambda some: self.features(X, rows[some], scale[some]).T, n_terms, others)
+        ends = accumulate((len(basis.heights) for basis in self.bases), initial=0)
+        parts = [(basis.heights.T, slice(*span)) for basis, span in zip(self.bases, pairwise(ends))]
 
         def by_term(by_spline: np.ndarray) -> np.ndarray:
-            parts = zip(self.bases, np.split(by_spline, edges))
-            return np.vstack([basis.heights.T @ part for basis, part in parts])
+            return np.concatenate([heights @ by_spline[span] for heights, span in parts])
 
         gram, sums = self._splines.gram(X, rows, scale**2, others * scale[:, None])
         return by_term(by_term(gram).T), by_term(sums)
 
     def values(self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """For these rows, the sum of the terms times their coefficients."""
-        tables = [basis.heights @ part[:, None] for basis, part in self._parts(coefficients)]
-        heights = np.empty((len(rows), len(tables)))
-        self._splines.interpolate(tables, X, rows, np.ones(len(rows)), heights)
-        return heights @ np.ones(len(tables))
+        tables = [
+            basis.heights @ part[:, None] if part.any() else basis.heights[:, :0]
+            for basis, part in self._parts(coefficients)
+        ]
+        heights = self._splines.interpolate(tables, X, rows, np.ones(len(rows)))
+        return heights @ np.ones(heights.shape[1])
 
     def trend(self, coefficients: np.ndarray) -> Trend:
         """That sum as a model."""
@@ -132,9 +140,6 @@ class Modified(Additive):
         modifier = share_between[self.modifier.column]
         return [share * modifier for share in super().between(share_between)]
 
-    def fill(self, X: np.ndarray, rows: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
-        super().fill(X, rows, scale * self._modifier.values(X, rows, np.ones(1)), out)
-
     def gram(
         self, X: np.ndarray, rows: np.ndarray, scale: np.ndarray, others: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -189,12 +194,21 @@ class Products:
     def between(self, share_between: dict[int, float]) -> list[float]:
         return [share_between[one] * share_between[other] for one, other in self.columns]
 
-    def fill(self, X: np.ndarray, rows: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
-        heights, (first, second) = self._heights(X, rows).T.copy(), np.transpose(self.pairs)
-        products = (heights * scale)[first] * heights[second]
-        out[:, : len(products)] = products.T
-        if self.square is not None:
-            out[:, len(products)] = self.square @ products
+    def gram(
+        self, X: np.ndarray, rows: np.ndarray, scale: np.ndarray, others: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        def products(some: slice) -> np.ndarray:
+            heights = self._heights(X, rows[some]).T.copy()
+            result, start = np.empty((len(self.pairs), heights.shape[1])), 0
+            for i, first in enumerate(heights * scale[some], 1):
+                np.multiply(first, heights[i:], result[start : (start := start + len(heights) - i)])
+            return result
+
+        gram, sums = _dense_gram(products, len(self.pairs), others)
+        if self.square is None:
+            return gram, sums
+        terms = np.vstack([np.eye(len(gram)), self.square])
+        return terms @ gram @ terms.T, terms @ sums
 
     def values(self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         heights = self._heights(X, rows)
@@ -218,6 +232,17 @@ class Products:
         return form
 
     def _heights(self, X: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        heights = np.empty((len(rows), len(self.sizes)))
-        self.factors.fill(X, rows, np.ones(len(rows)), heights)
-        return heights
+        return self.factors.features(X, rows, np.ones(len(rows)))
+
+
+def _dense_gram(
+    features: Callable[[slice], np.ndarray], n_terms: int, others: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`gram` from the (terms, rows) features of one chunk of the rows after another."""
+    step = max(LEAST_CHUNK, CELLS_PER_CHUNK // n_terms)
+    gram, sums = np.zeros((n_terms, n_terms)), np.zeros((n_terms, others.shape[1]))
+    for begin in range(0, len(others), step):
+        chunk = features(slice(begin, begin + step))
+        gram += chunk @ chunk.T
+        sums += chunk @ others[begin : begin + step]
+    return gram, sums

@@ -9,6 +9,7 @@ import numpy as np
 
 from hterf._forest.grow import Grower
 from hterf._forest.sampling import N_FOLDS
+from hterf._kernels.splines import ranges
 from hterf._learner import sparse_ridge
 from hterf._learner.basis import Basis, bases_of
 from hterf._learner.problem import NEGLIGIBLE, Fit, Problem
@@ -20,10 +21,8 @@ from hterf._scoring.threads import map_threads
 
 MOST_SEGMENTS = 12
 LEAST_ROWS = 25  # effective; on fewer, a trend can pass through the rows by chance
-CELLS_PER_CHUNK = 1 << 17
-LEAST_CHUNK = 512  # rows
-TERMS_FOR_TABLES = 4  # for each column; with fewer, a dense product is quicker
-ROWS_PER_TASK = 1 << 13
+CELLS_PER_TASK = 1 << 19
+ROWS_PER_TASK = 1 << 15
 TASKS_PER_FOLD = 4  # at most; fixed, so that the order of sums does not depend on the threads
 # So many values of curves, or products in a Gram matrix, take about as long as a walk down a tree.
 CELLS_PER_WALK, PRODUCTS_PER_WALK = 4, 256
@@ -47,6 +46,7 @@ class TrendFitter:
     def __init__(self, grower: Grower, free_terms: int = MOST_TERMS) -> None:
         sample = grower.sample
         self.X, self.cluster, self.n_jobs = sample.X, sample.cluster, grower.n_jobs
+        self.map_rows = grower.map_rows
         n_segments = int(np.clip(round(1.1 * len(sample.X) ** 0.25), 3, MOST_SEGMENTS))
         effective_rows = sample.weight.sum() ** 2 / (sample.weight @ sample.weight)
         enough = effective_rows >= LEAST_ROWS
@@ -74,7 +74,7 @@ class TrendFitter:
         favoured = baseline.columns if baseline else set()
         bases = self.screen.chosen(remaining, favoured)
         if problem.side is not None:
-            bases = [self._confine(basis, problem.side) for basis in bases]
+            bases = self._confined(bases, problem.side)
         terms = Additive(bases)
         ties = None
         if baseline and baseline.readings and problem.side is not None:
@@ -123,13 +123,12 @@ class TrendFitter:
         ties = ties or [NO_TIES] * (len(self.folds) + 1)
         return Solved(self, terms, groups, self._moments(terms, problem), ties)
 
-    def _confine(self, basis: Basis, side: np.ndarray) -> Basis:
+    def _confined(self, bases: list[Basis], side: np.ndarray) -> list[Basis]:
         """An effect's curves are flat beyond the values that both sides reach."""
-        x = self.X[:, basis.column].copy()
-        sides = x.compress(side), x.compress(~side)
-        low = max(np.fmin.reduce(each, initial=np.inf) for each in sides)
-        high = min(np.fmax.reduce(each, initial=-np.inf) for each in sides)
-        return basis.within(low, high)
+        runs = self.map_rows(lambda rows: ranges(self.X[rows], side[rows].view(np.uint8)))
+        lows, highs = np.stack([*runs], axis=1)  # (runs, sides, columns)
+        low, high = lows.min(axis=0).max(axis=0), highs.max(axis=0).min(axis=0)
+        return [basis.within(low[basis.column], high[basis.column]) for basis in bases]
 
     def _inflation(self, terms: Terms, problem: Problem) -> np.ndarray:
         """Weights, unequal noise and clusters all make a score noisier than its Gram matrix says.
@@ -166,36 +165,13 @@ class TrendFitter:
             root = np.sqrt(problem.weight[rows])
             scale = root * problem.factor[rows]
             others = np.column_stack([scale, root * problem.outcome[rows]])
-            if isinstance(terms, Additive) and n_terms > TERMS_FOR_TABLES * len(terms.bases):
-                gram, sums = terms.gram(self.X, rows, scale, others)
-            else:
-                gram, sums = _dense_gram(terms, self.X, rows, scale, others)
+            gram, sums = terms.gram(self.X, rows, scale, others)
             return np.block([[gram, sums], [sums.T, others.T @ others]])
 
         parts = [part for rows in self.folds for part in np.array_split(rows, n_parts)]
         work = len(self.X) * n_terms**2 // PRODUCTS_PER_WALK
         totals = list(map_threads(moments, parts, self.n_jobs, work))
         return [reduce(np.add, totals[i : i + n_parts]) for i in range(0, len(totals), n_parts)]
-
-
-def _dense_gram(
-    terms: Additive | Products,
-    X: np.ndarray,
-    rows: np.ndarray,
-    scale: np.ndarray,
-    others: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """`Additive.gram` for any terms, a chunk of rows at a time."""
-    width = sum(map(len, terms.roughness))
-    step = max(LEAST_CHUNK, CELLS_PER_CHUNK // width)
-    gram, sums = np.zeros((width, width)), np.zeros((width, others.shape[1]))
-    features = np.empty((min(step, len(rows)), width))
-    for begin in range(0, len(rows), step):
-        some, chunk = slice(begin, begin + step), features[: len(rows) - begin]
-        terms.fill(X, rows[some], scale[some], chunk)
-        gram += chunk.T @ chunk
-        sums += chunk.T @ others[some]
-    return gram, sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -250,7 +226,7 @@ class Solved[Terms: Additive | Products]:
             return np.full(len(rows), constant)
         # The parts do not depend on the threads, since BLAS rounds a row by its place in them.
         cells = len(rows) * len(self.groups.favoured)
-        parts = np.array_split(rows, -(-cells // CELLS_PER_CHUNK))
+        parts = np.array_split(rows, -(-cells // CELLS_PER_TASK))
         values = partial(self.terms.values, self.fitter.X, coefficients=coefficients)
         work = cells // CELLS_PER_WALK
         return constant + np.concatenate([*map_threads(values, parts, self.fitter.n_jobs, work)])
