@@ -1,7 +1,8 @@
 """Grows forests, a batch of trees at a time, on threads or on joblib's active back end."""
 
+import math
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -33,7 +34,7 @@ from hterf._tree import TreeGrower
 NO_LIMIT = 2**31 - 1
 SECONDS_BEFORE_PROGRESS = 2
 CELLS_PER_WALK = 2  # growing a tree on so many takes about as long as a walk down one
-ROWS_PER_RUN = 1 << 15
+ROWS_PER_RUN, CELLS_PER_RUN = 1 << 15, 1 << 20
 ROWS_PER_BATCH = 1 << 18  # trees x rows: enough to hide Python's share, and still cache-sized
 
 
@@ -183,11 +184,10 @@ class Grower:
 
     def map_rows[Result](self, function: Callable[[slice], Result]) -> Iterator[Result]:
         """On runs of rows that fit the cache. No run depends on the threads, so no sum does."""
-        n_rows = len(self.sample.X)
-        runs = batches(range(n_rows), ROWS_PER_RUN)
-        return map_threads(
-            function, [slice(run.start, run.stop) for run in runs], self.n_jobs, n_rows
-        )
+        n_rows, n_columns = self.sample.X.shape
+        runs = batches(range(n_rows), max(1, min(ROWS_PER_RUN, CELLS_PER_RUN // n_columns)))
+        rows = [slice(run.start, run.stop) for run in runs]
+        return map_threads(function, rows, self.n_jobs, math.inf if len(runs) > 1 else 0)
 
     def next_seed(self) -> int:
         return int(self._seeds.integers(2**31))
@@ -249,7 +249,7 @@ def open_grower(
         yield Grower(sample, seed, configured_jobs(n_jobs), bar)
 
 
-def batches(trees: range, most: int, n_workers: int = 1) -> Iterable[range]:
+def batches(trees: range, most: int, n_workers: int = 1) -> list[range]:
     """Equal shares of the trees, the same number for each worker."""
     n_trees = len(trees)
     count = min(n_trees, -(-n_trees // (most * n_workers)) * n_workers)

@@ -106,12 +106,13 @@ cdef inline void add_table(
 
 
 cdef void place_undispatched "hterf_place"(void* job) noexcept nogil:
-    """A value's place is the sum of the ramps below it, or its level's number. It vectorises."""
+    """A place is a spline's number, plus the share of the way to the next. It vectorises."""
     cdef Tile* tile = <Tile*>job
     cdef double places[TILE]
     cdef double halves[TILE]
     cdef double knot, slope, ramp, spline
     cdef double first = <int>(OTHER_LEVEL if tile.categorical else FIRST_KNOT)
+    cdef double last = FIRST_KNOT + tile.n_knots - 1
     cdef Py_ssize_t i, k
     for i in range(TILE):
         halves[i] = tile.values[i] / 2
@@ -122,11 +123,12 @@ cdef void place_undispatched "hterf_place"(void* job) noexcept nogil:
             places[i] = spline if tile.values[i] == knot else places[i]
     for k in range(0 if tile.categorical else tile.n_knots - 1):
         knot, slope = tile.knots[k] / 2, tile.slopes[k]  # halves, whose difference cannot overflow
+        spline = FIRST_KNOT + k
         for i in range(TILE):
-            ramp = (halves[i] - knot) * slope
-            ramp = ramp if ramp > 0 else 0.0
-            places[i] += ramp if ramp < 1 else 1.0
+            ramp = spline + (halves[i] - knot) * slope
+            places[i] = ramp if halves[i] > knot else places[i]
     for i in range(TILE):
+        places[i] = places[i] if places[i] < last else last
         tile.splines[i] = <int>places[i]
         tile.shares[i] = places[i] - tile.splines[i]
 

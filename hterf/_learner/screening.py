@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import erfc
 
+from hterf._forest.grow import Grower
 from hterf._kernels.splines import Splines
-from hterf._learner.basis import COLUMNS_PER_TASK, Basis, grouped
+from hterf._learner.basis import Basis, grouped
 from hterf._learner.problem import NEGLIGIBLE, Problem
-from hterf._scoring.threads import map_threads
 
 MOST_TERMS = 400
 FAVOUR = 5.0  # as much as a z of 2.4
@@ -19,22 +19,21 @@ FALSE_DISCOVERIES = 0.5  # the share of noise among the columns that stand out
 
 class _Batch(NamedTuple):
     positions: list[int]
-    splines: Splines
+    splines: np.ndarray  # (bases, 1, splines) their numbers among all
     heights: np.ndarray  # (bases, splines, components)
 
 
 class Screen:
     """Lets in the strongest `free_terms` components, and up to MOST_TERMS if they stand out."""
 
-    def __init__(
-        self, bases: list[Basis], X: np.ndarray, free_terms: int, n_jobs: int | None
-    ) -> None:
-        self.bases, self.X, self.free_terms, self.n_jobs = bases, X, free_terms, n_jobs
+    def __init__(self, bases: list[Basis], grower: Grower, free_terms: int) -> None:
+        self.bases, self.grower, self.free_terms = bases, grower, free_terms
         self.widths = np.array([len(basis.roughness) for basis in bases])
+        self.selective = self.widths.sum() > free_terms
 
     def chosen(self, problem: Problem, favoured: Set[int]) -> list[Basis]:
         """For a problem whose best constant is 0."""
-        if self.widths.sum() <= self.free_terms:
+        if not self.selective:
             return self.bases
         strength = self._strengths(problem)
         if favoured:
@@ -50,29 +49,29 @@ class Screen:
 
     def _strengths(self, problem: Problem) -> np.ndarray:
         """The largest standardised excess of a chi-squared of each column's first components."""
-        pull = problem.gradient / np.sqrt(problem.variance_of_sum(problem.gradient) + NEGLIGIBLE)
+        X, gradient = self.grower.sample.X, problem.gradient
+        by_run = self.grower.map_rows(lambda rows: self._splines.sums(X[rows], gradient[rows]))
+        sums = sum(by_run, np.zeros(1)) / np.sqrt(problem.variance_of_sum(gradient) + NEGLIGIBLE)
         strength = np.empty(len(self.bases))
-
-        def measure(batch: _Batch) -> None:
-            sums = batch.splines.sums(self.X, pull).reshape(len(batch.positions), 1, -1)
-            excess = np.cumsum((sums @ batch.heights)[:, 0] ** 2 - 1, axis=1)
+        for batch in self._batches:
+            excess = np.cumsum((sums[batch.splines] @ batch.heights)[:, 0] ** 2 - 1, axis=1)
             excess /= np.sqrt(np.arange(1, excess.shape[1] + 1))
             strength[batch.positions] = excess.max(axis=1)
-
-        list(map_threads(measure, self._batches, self.n_jobs, self.X.size))
         return strength
+
+    @cached_property
+    def _splines(self) -> Splines:
+        return Splines([basis.grid for basis in self.bases])
 
     @cached_property
     def _batches(self) -> list[_Batch]:
         bases = self.bases
-        alike = grouped(
-            range(len(bases)), lambda i: (bases[i].heights.shape, i // COLUMNS_PER_TASK)
-        )
+        starts = np.cumsum([0, *(len(basis.heights) for basis in bases)])
         return [
             _Batch(
                 some,
-                Splines([bases[i].grid for i in some]),
+                starts[some, None, None] + np.arange(len(bases[some[0]].heights)),
                 np.array([bases[i].heights for i in some]),
             )
-            for some in alike
+            for some in grouped(range(len(bases)), lambda i: bases[i].heights.shape)
         ]

@@ -46,7 +46,9 @@ class Additive:
         """F'F and F'others, where F is the `features` and `others` is (rows, 2)."""
         n_terms = self._spans[-1].stop
         if n_terms <= TERMS_FOR_TABLES * len(self.bases):
-            return _dense_gram(lambda some: self.features(X, rows[some], scale[some]).T, n_terms, others)
+            return _dense_gram(
+                lambda some: self.features(X, rows[some], scale[some]).T, n_terms, others
+            )
         ends = accumulate((len(basis.heights) for basis in self.bases), initial=0)
         parts = [(basis.heights.T, slice(*span)) for basis, span in zip(self.bases, pairwise(ends))]
 
@@ -83,16 +85,12 @@ class Additive:
             sizes.append(size)
         return Products(Additive(factors), sizes)
 
-    def modified(self, coefficients: np.ndarray, columns: Set[int], count: int) -> list[Modified]:
-        """For the strongest curves among `columns`, their products with any curve of another."""
-        strongest = [
+    def strongest(self, coefficients: np.ndarray, columns: Set[int]) -> list[Basis]:
+        """The curves of these columns, standardised, the strongest first."""
+        return [
             basis.standardised(part)
             for size, basis, part in self._by_size(coefficients)
             if size and basis.column in columns
-        ]
-        return [
-            Modified([basis for basis in self.bases if basis.column != modifier.column], modifier)
-            for modifier in strongest[:count]
         ]
 
     def by_column(self, reading: Reading) -> dict[int, Reading]:

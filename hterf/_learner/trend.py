@@ -1,8 +1,8 @@
 """Fits the trend, cross-fitted from one Gram matrix for each fold."""
 
-from collections.abc import Set
-from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from collections.abc import Callable, Set
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, reduce
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -15,17 +15,15 @@ from hterf._learner.basis import Basis, bases_of
 from hterf._learner.problem import NEGLIGIBLE, Fit, Problem
 from hterf._learner.screening import MOST_TERMS, Screen
 from hterf._learner.sparse_ridge import NO_TIES, Equations, Groups, Reading, Solution, Ties
-from hterf._learner.terms import Additive, Products
+from hterf._learner.terms import MOST_FACTORS, Additive, Modified, Products
 from hterf._scoring.model import Ensemble
 from hterf._scoring.threads import map_threads
 
 MOST_SEGMENTS = 12
 LEAST_ROWS = 25  # effective; on fewer, a trend can pass through the rows by chance
-CELLS_PER_TASK = 1 << 19
 ROWS_PER_TASK = 1 << 15
 TASKS_PER_FOLD = 4  # at most; fixed, so that the order of sums does not depend on the threads
-# So many values of curves, or products in a Gram matrix, take about as long as a walk down a tree.
-CELLS_PER_WALK, PRODUCTS_PER_WALK = 4, 256
+PRODUCTS_PER_WALK = 256  # so many in a Gram matrix take about as long as a walk down a tree
 ROUNDS, FOLD_ROUNDS = 6, 1  # a fold starts from the prior that all the rows gave
 PRODUCT_Z = 2.0
 PROBABLE = 0.8  # the posterior chance of a curve at which a column counts as used
@@ -43,15 +41,18 @@ class FittedTrend(NamedTuple):
 class TrendFitter:
     """Fits trends on one sample's columns and folds."""
 
-    def __init__(self, grower: Grower, free_terms: int = MOST_TERMS) -> None:
+    def __init__(self, grower: Grower) -> None:
         sample = grower.sample
         self.X, self.cluster, self.n_jobs = sample.X, sample.cluster, grower.n_jobs
-        self.map_rows = grower.map_rows
+        self.fold, self.map_rows = grower.fold, grower.map_rows
+        self._confiners: dict[bytes, Callable[[int], Basis]] = {}
         n_segments = int(np.clip(round(1.1 * len(sample.X) ** 0.25), 3, MOST_SEGMENTS))
         effective_rows = sample.weight.sum() ** 2 / (sample.weight @ sample.weight)
         enough = effective_rows >= LEAST_ROWS
         self.bases = bases_of(grower.summary, n_segments, self.n_jobs) if enough else []
-        self.screen = Screen(self.bases, self.X, free_terms, self.n_jobs)
+        # On many rows a column that matters stands out, so few need be let in on trust.
+        free_terms = max(MOST_TERMS // len(grower.blocks), MOST_FACTORS * n_segments)
+        self.screen = Screen(self.bases, grower, free_terms)
         n_folds = min(N_FOLDS, grower.units.count)
         self.folds = [np.flatnonzero(grower.fold == fold) for fold in range(n_folds)]
 
@@ -72,10 +73,7 @@ class TrendFitter:
         if not self.bases or remaining.loss < NEGLIGIBLE:
             return None
         favoured = baseline.columns if baseline else set()
-        bases = self.screen.chosen(remaining, favoured)
-        if problem.side is not None:
-            bases = self._confined(bases, problem.side)
-        terms = Additive(bases)
+        terms = Additive(self._confined(self.screen.chosen(remaining, favoured), problem.side))
         ties = None
         if baseline and baseline.readings and problem.side is not None:
             # With a share s treated, a curve of the effect is s times as large in the baseline
@@ -90,16 +88,21 @@ class TrendFitter:
     ) -> FittedTrend:
         """Cross-fit the curves, and add each set of products of the strongest that beats chance."""
         fit, bases = curves.cross_fitted(), curves.terms.bases
+        coefficients = curves.whole.coefficients
         columns = {basis.column for basis, used in zip(bases, curves.whole.used) if used > PROBABLE}
-        interactions: list[Additive | Products] = [
-            curves.terms.products(curves.whole.coefficients),
-            *curves.terms.modified(curves.whole.coefficients, columns, n_modifiers),
-        ]
-        for terms in interactions:
+        for modifier in (None, *curves.terms.strongest(coefficients, columns)[:n_modifiers]):
             remaining = problem.less(fit)
-            if not terms.columns or remaining.loss < NEGLIGIBLE:
+            if remaining.loss < NEGLIGIBLE:
                 break
-            solved = self._solve(terms, remaining, columns)
+            terms = (
+                self._modified(remaining, modifier)
+                if modifier
+                else curves.terms.products(coefficients)
+            )
+            if not terms.columns:
+                break
+            n_dropped = len(self.bases) - 1 - len(terms.columns) if modifier else 0
+            solved = self._solve(terms, remaining, columns, n_dropped)
             if sparse_ridge.evidence_alone(solved.equations, solved.groups) > 0:
                 step = remaining.step(solved.cross_fitted())
                 if step.z > PRODUCT_Z:
@@ -123,12 +126,41 @@ class TrendFitter:
         ties = ties or [NO_TIES] * (len(self.folds) + 1)
         return Solved(self, terms, groups, self._moments(terms, problem), ties)
 
-    def _confined(self, bases: list[Basis], side: np.ndarray) -> list[Basis]:
+    def _modified(self, problem: Problem, modifier: Basis) -> Modified:
+        """Products of one curve with the other columns, screened by what they add as such."""
+        bases = self.bases
+        if self.screen.selective:
+            values = self.values(Additive([modifier]), [np.ones(1)], [0])
+            bases = self.screen.chosen(replace(problem, factor=problem.factor * values), set())
+        others = [basis for basis in bases if basis.column != modifier.column]
+        return Modified(self._confined(others, problem.side), modifier)
+
+    def _confined(self, bases: list[Basis], side: np.ndarray | None) -> list[Basis]:
         """An effect's curves are flat beyond the values that both sides reach."""
-        runs = self.map_rows(lambda rows: ranges(self.X[rows], side[rows].view(np.uint8)))
-        lows, highs = np.stack([*runs], axis=1)  # (runs, sides, columns)
-        low, high = lows.min(axis=0).max(axis=0), highs.max(axis=0).min(axis=0)
-        return [basis.within(low[basis.column], high[basis.column]) for basis in bases]
+        if side is None:
+            return bases
+        key = np.packbits(side).tobytes()
+        if key not in self._confiners:
+            runs = self.map_rows(lambda rows: ranges(self.X[rows], side[rows].view(np.uint8)))
+            lows, highs = np.stack([*runs], axis=1)  # (runs, sides, columns)
+            low, high = lows.min(axis=0).max(axis=0), highs.max(axis=0).min(axis=0)
+            whole = {basis.column: basis for basis in self.bases}
+            self._confiners[key] = cache(lambda k: whole[k].within(low[k], high[k]))
+        return [self._confiners[key](basis.column) for basis in bases]
+
+    def values(
+        self, terms: Terms, coefficients: list[np.ndarray], constants: list[float]
+    ) -> np.ndarray:
+        """(rows,) from the solution for each row's fold, or from the only one."""
+        result = np.empty(len(self.X))
+
+        def write(run: slice) -> None:
+            for fold, (own, constant) in enumerate(zip(coefficients, constants)):
+                rows = run.start + np.flatnonzero(self.fold[run] % len(constants) == fold)
+                result[rows] = constant + (terms.values(self.X, rows, own) if own.any() else 0)
+
+        list(self.map_rows(write))
+        return result
 
     def _inflation(self, terms: Terms, problem: Problem) -> np.ndarray:
         """Weights, unequal noise and clusters all make a score noisier than its Gram matrix says.
@@ -211,25 +243,18 @@ class Solved[Terms: Additive | Products]:
         ]
 
     def cross_fitted(self) -> Fit:
-        held_out = np.empty(len(self.fitter.X))
-        for rows, solution, own in zip(self.fitter.folds, self.folds, self.moments):
-            held_out[rows] = self._values(solution, self.total[-2] - own[-2], rows)
+        coefficients = [solution.coefficients for solution in self.folds]
+        constants = [
+            _constant(solution, self.total[-2] - own[-2])
+            for solution, own in zip(self.folds, self.moments)
+        ]
+        held_out = self.fitter.values(self.terms, coefficients, constants)
         constant = _constant(self.whole, self.total[-2])
         return Fit.of(Ensemble(constant, self.terms.trend(self.whole.coefficients)), held_out)
 
     def in_sample(self) -> np.ndarray:
-        return self._values(self.whole, self.total[-2], np.arange(len(self.fitter.X)))
-
-    def _values(self, solution: Solution, sums: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        constant, coefficients = _constant(solution, sums), solution.coefficients
-        if not coefficients.any():
-            return np.full(len(rows), constant)
-        # The parts do not depend on the threads, since BLAS rounds a row by its place in them.
-        cells = len(rows) * len(self.groups.favoured)
-        parts = np.array_split(rows, -(-cells // CELLS_PER_TASK))
-        values = partial(self.terms.values, self.fitter.X, coefficients=coefficients)
-        work = cells // CELLS_PER_WALK
-        return constant + np.concatenate([*map_threads(values, parts, self.fitter.n_jobs, work)])
+        constant = _constant(self.whole, self.total[-2])
+        return self.fitter.values(self.terms, [self.whole.coefficients], [constant])
 
 
 def _constant(solution: Solution, sums: np.ndarray) -> float:

@@ -5,12 +5,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from tree_reference import trial
 
+from hterf._forest.grow import open_grower
 from hterf._forest.sorting import Summary, sort_block
-from hterf._kernels.splines import Spline, Splines
+from hterf._input.sample import regression_sample
+from hterf._kernels.splines import Spline, Splines, ranges
 from hterf._learner.basis import bases_of
 from hterf._learner.problem import Problem
 from hterf._learner.screening import Screen
-from hterf._learner.terms import Additive
+from hterf._learner.terms import Additive, Modified
 from hterf._scoring.trend import Trend
 
 KINDS = ["plain", "tied gaps", "infinite", "sign", "3 levels", "90 levels gaps", "constant gaps"]
@@ -58,10 +60,21 @@ def test_the_kernel_agrees_with_numpy(data):
     )
 
     rows, expected = rng.permutation(len(X))[:200], np.hstack([components(b, X) for b in bases])
-    out = np.full((200, expected.shape[1] + 1), 7.0)
-    kernel.interpolate([basis.heights for basis in bases], X, rows, weight[:200], out)
-    assert_allclose(out[:, :-1], expected[rows] * weight[:200, None], atol=1e-12)
-    assert_array_equal(out[:, -1], 7)
+    out = kernel.interpolate([basis.heights for basis in bases], X, rows, weight[:200])
+    assert_allclose(out, expected[rows] * weight[:200, None], atol=1e-12)
+
+    rows = rng.integers(len(X), size=9000)  # more than one run of the kernel
+    weight, others = rng.random(9000), rng.normal(size=(9000, 2))
+    gram, sums = kernel.gram(X, rows, weight, others)
+    assert_allclose(gram, splines[rows].T * weight @ splines[rows], atol=1e-9)
+    assert_allclose(sums, splines[rows].T @ others, atol=1e-9)
+
+
+def test_each_sides_range_passes_over_missing_values(data):
+    X, _ = data
+    side = np.random.default_rng(0).random(len(X)) < 0.2
+    expected = [[end(X[rows], axis=0) for rows in (~side, side)] for end in (np.nanmin, np.nanmax)]
+    assert_array_equal(ranges(X, side.view(np.uint8)), expected)
 
 
 def test_components_are_centered_and_orthogonal(data):
@@ -89,13 +102,17 @@ def test_each_set_of_terms_scores_as_it_was_fitted(data):
     X, bases = data
     rng, rows, curves = np.random.default_rng(0), np.arange(len(X)), Additive(bases)
     first = rng.normal(size=sum(map(len, curves.roughness)))
-    for terms in curves, curves.products(first), *curves.modified(first, {1, 4}, 2):
-        coefficients = rng.normal(size=sum(map(len, terms.roughness)))
-        features = np.empty((len(X), len(coefficients)))
-        terms.fill(X, rows, np.full(len(X), 2.0), features)
-        expected = features @ coefficients / 2
-        assert_allclose(terms.values(X, rows, coefficients), expected, atol=1e-10)
-        assert_allclose(terms.trend(coefficients).predict(X, 1)[:, 0], expected, atol=1e-10)
+    scale, others = rng.random(len(X)), rng.normal(size=(len(X), 2))
+    modifier = curves.strongest(first, {1, 4})[0]
+    modified = Modified([basis for basis in bases if basis.column != modifier.column], modifier)
+    for terms in curves, Additive([modifier]), curves.products(first), modified:
+        units = np.eye(sum(map(len, terms.roughness)))
+        features = np.array([terms.trend(unit).predict(X, 1)[:, 0] for unit in units])
+        coefficients = rng.normal(size=len(units)) * (rng.random(len(units)) < 0.7)
+        assert_allclose(terms.values(X, rows, coefficients), coefficients @ features, atol=1e-10)
+        gram, sums = terms.gram(X, rows, scale, others)
+        assert_allclose(gram, features * scale**2 @ features.T, atol=1e-8)
+        assert_allclose(sums, features * scale @ others, atol=1e-8)
 
 
 def test_too_few_missing_values_are_put_at_the_mean():
@@ -112,6 +129,7 @@ def test_a_quick_screen_grows_with_the_columns_that_stand_out(n_useful, least, m
     X = rng.normal(size=(2000, 150))
     y = X[:, 150 - n_useful :].sum(axis=1) + rng.normal(size=2000)
     problem = Problem(y - y.mean(), np.ones(2000), np.ones(2000), None)
-    chosen = {basis.column for basis in Screen(bases_for(X), X, 20, 1).chosen(problem, set())}
+    with open_grower(regression_sample(X, y), 0, 1) as grower:
+        chosen = {basis.column for basis in Screen(bases_for(X), grower, 20).chosen(problem, set())}
     assert chosen >= set(range(150 - n_useful, 150))
     assert least <= len(chosen) <= most
