@@ -7,7 +7,6 @@
 
 import argparse
 from contextlib import ExitStack
-from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -19,10 +18,8 @@ from peers import EconML, Grf, Hterf, Ydf
 from report import print_header, print_row, timed
 
 import hterf
-from hterf._causal import centering
-from hterf._learner import boosting, effect, shrinkage, terms, trend
-from hterf._learner.problem import Step
-from hterf._splitter import Criterion
+from hterf._causal import centering, link
+from hterf._learner import effect, shrinkage, trend
 
 FIRST_SEED = 100
 FLAT = "confounded_flat"  # its error is one squared number a draw: too erratic for a mean of ratios
@@ -91,37 +88,27 @@ def draw_picture(time, error, path):
 def ablations():
     """For each step, the patches that take it out."""
 
-    def no_effect_trend(trends, problem, centering):
-        return Step(problem.constant(0), 0.0, np.inf), -np.inf
+    def flat_trend(learner, problem, mean, n_modifiers=0):
+        return mean.trend._replace(fit=problem.constant(0), columns=set())
 
-    def no_baseline_multiple(grower, trends, found, plan):
-        found = replace(found, baseline=found.problem.constant(0))
-        return effect.fit_effect(grower, trends, found, plan)
+    def flat_pilot(learner, problem, baseline):
+        return problem.best_constant()
 
     def unshrunken(n_rows):
         return np.array([1e-9]), np.zeros(1, np.uint8)
 
     return {
         "Nothing": [],
-        "All trends": [patch.object(trend, "bases_of", lambda *_: [])],
-        "The effect's trend": [patch.object(effect, "trend_step", no_effect_trend)],
-        "Ties to the baseline": [patch.object(trend.Ties, "of", lambda *_: trend.NO_TIES)],
+        "The effect's trend": [patch.object(effect, "fit_trend", flat_trend)],
         "Products in trends": [patch.object(trend, "PRODUCT_Z", np.inf)],
-        "Their square": [patch.object(terms.Products, "square", None)],
-        "Their modifiers": [patch.object(module, "MODIFIERS", 0) for module in (centering, effect)],
-        "The baseline's forests": [patch.multiple(centering, ROUGH_FORESTS=0, FORESTS=0)],
-        "The baseline's multiple": [
-            patch("hterf._estimators.causal_forest.fit_effect", no_baseline_multiple)
-        ],
-        "The curve in the propensity": [
-            patch.object(centering, "_curve_in_propensity", lambda *_: 0.0)
-        ],
-        "The fit as a ratio": [patch.object(effect, "find_link", lambda *_: None)],
+        "Ties to the baseline": [patch.object(trend.Ties, "of", lambda *_: trend.NO_TIES)],
+        "The main forest": [patch.object(effect, "blend", lambda _, smooth, forest: smooth)],
         "Shrinkage of nodes": [patch.object(shrinkage, "rules", unshrunken)],
-        "Sparing trees and small splits": [patch.object(boosting, "LEAST_PROBING", 10**6)],
         "Boosting of the effect": [patch.object(effect, "BOOSTING_ROUNDS", 0)],
-        "Focused columns": [patch.object(effect, "focused", lambda plan, *_: plan)],
-        "Precision weighting": [patch.object(boosting, "CRITERION", Criterion.DIFFERENCE)],
+        "The baseline's multiple": [patch.object(effect, "with_shapes", lambda _, fit, __: fit)],
+        "The fit as a ratio": [patch.object(link, "variance_function", lambda *_: None)],
+        "Weights for uneven noise": [patch.object(link, "noise_size", lambda *_: 1.0)],
+        "The pilot": [patch.object(centering, "fit_pilot", flat_pilot)],
     }
 
 
@@ -158,17 +145,19 @@ def ablation(arguments):
 def covered(name, seed):
     forest, X_test, truth = fitted(name, seed)
     lower, upper = forest.predict_interval(X_test).T
-    inside = (lower <= truth) & (truth <= upper)
-    return {"design": name, "cover": inside.mean(), "width": np.mean(upper - lower)}
+    cover = np.mean((lower <= truth) & (truth <= upper))
+    error = np.mean((forest.predict(X_test) - truth) ** 2)
+    return {"design": name, "cover": cover, "width": np.mean(upper - lower), "error": error}
 
 
 def coverage(arguments):
     rows = Parallel(-1)(delayed(covered)(*case) for case in draws(arguments.replications))
     table = pd.DataFrame(rows).groupby("design", sort=False).mean()
-    print_header("Coverage", "Of 95% intervals, at test rows.", "Design", "Coverage", "Mean width")
-    for name, (cover, width) in table.iterrows():
-        print_row(f"`{name}`", f"{cover:.2f}", f"{width:.2g}")
-    print_row("Mean", f"{table['cover'].mean():.2f}", "")
+    excess = table["width"] / (2 * 1.96 * np.sqrt(table["error"]))
+    print_header("Coverage", "Of 95% intervals, at test rows.", "", "Mean", "Least", "Greatest")
+    for title, values in [("Coverage", table["cover"]), ("Width over that needed", excess)]:
+        ends = (f"{values[name]:.2f} (`{name}`)" for name in (values.idxmin(), values.idxmax()))
+        print_row(title, f"{values.mean():.2f}", *ends)
 
 
 if __name__ == "__main__":
