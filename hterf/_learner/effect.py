@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr, softmax
 
 from hterf._forest.grow import Grown, Plan
-from hterf._learner.boosting import boost, forest_step
+from hterf._learner.boosting import FOREST_Z, boost, forest_step
 from hterf._learner.learner import Learner
 from hterf._learner.mean import Mean
 from hterf._learner.plans import focused_on, halved, pilot_plan
@@ -34,7 +34,7 @@ def fit_pilot(learner: Learner, problem: Problem, baseline: Mean) -> Fit:
     """A rough effect: a small forest, which takes any sharp steps, and a trend on the rest."""
     robust = problem.winsorized().centered()
     plan = pilot_plan(learner.sample.X.shape)
-    effect = forest_step(learner.grower, robust, plan)[0].forward(LEAST_Z)
+    effect = forest_step(learner.grower, robust, plan)[0].forward()
     effect += fit_trend(learner, robust.less(effect), baseline).fit
     return problem.levelled(effect)
 
@@ -53,11 +53,12 @@ def fit_effect(
     if plan.subsampling.fraction == 1:  # no row is out of bag, so the pilot's rows stand in
         stand_in = robust.step(pilot).direction.held_out
         step = robust.step(replace(step.direction, held_out=stand_in))
-    forest = with_shapes(robust, step.forward(LEAST_Z), shapes)
+    forest = with_shapes(robust, step.forward(), shapes)
     trend = fit_trend(learner, robust, mean, MODIFIERS)
     smooth, plan = with_shapes(robust, trend.fit, shapes), focused_on(halved(plan), trend.columns)
     smooth = boost(learner.grower, robust, smooth, plan, BOOSTING_ROUNDS)
-    fit = blend(robust, smooth, forest)
+    trust = min(max(step.z - FOREST_Z, 0), 1)
+    fit = smooth.toward(forest, trust * forest_share(robust, smooth, forest))
     return Effect(problem.levelled(fit), p_value(robust, fit), grown)
 
 
@@ -68,7 +69,7 @@ def fit_trend(learner: Learner, problem: Problem, mean: Mean, n_modifiers: int =
     """
     trend = learner.trends.fit(problem, mean.trend, n_modifiers)
     step = problem.step(trend.fit)
-    weight = max(min(2 * trend.evidence, 1), step.kept(LEAST_Z) * (step.z > 0))
+    weight = max(min(0.5 + trend.evidence, 1), step.kept(LEAST_Z) * (step.z > 0))
     return trend._replace(fit=step.direction * weight)
 
 
@@ -80,11 +81,11 @@ def with_shapes(problem: Problem, fit: Fit, shapes: Sequence[Fit]) -> Fit:
     return fit
 
 
-def blend(problem: Problem, smooth: Fit, forest: Fit) -> Fit:
-    """Their weighted average, at the posterior mean of the forest's share."""
+def forest_share(problem: Problem, smooth: Fit, forest: Fit) -> float:
+    """The posterior mean of the forest's weight in an average of the two."""
     step = problem.less(smooth).step(forest - smooth)
     posterior = softmax(-(((FOREST_SHARES - step.slope) / step.error) ** 2) / 2)
-    return smooth.toward(forest, float(posterior @ FOREST_SHARES))
+    return float(posterior @ FOREST_SHARES)
 
 
 def p_value(problem: Problem, fit: Fit) -> float:

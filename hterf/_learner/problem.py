@@ -154,6 +154,6 @@ class Step:
         """The step, with its slope shrunk by that weight."""
         return self.direction * (self.slope * self.kept(least_z))
 
-    def forward(self, least_z: float = 1) -> Fit:
+    def forward(self) -> Fit:
         """The same for a direction that was fitted to this problem, so its slope is near 1."""
-        return self.direction * (min(max(self.slope, 0), STEEPEST) * self.kept(least_z))
+        return self.direction * (min(max(self.slope, 0), STEEPEST) * self.kept(1))
