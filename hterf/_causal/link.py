@@ -52,7 +52,7 @@ def fit_bounded_effect(
     def trend_at(power: float) -> Fit:
         """Held-out values alone."""
         of_ratio = divided(robust, times := multiplier(power))
-        ratio = of_ratio.levelled(fit_trend(learner, of_ratio.centered(), mean).fit)
+        ratio = of_ratio.levelled(fit_trend(learner.trends.rough, of_ratio.centered(), mean).fit)
         return Fit(times * ratio.held_out, 0, {})
 
     # The power is the posterior chance of a trend in the ratio, against one in the difference.

@@ -176,32 +176,29 @@ cdef class Splines:
         self, tables, const double[:, ::1] X, const Py_ssize_t[::1] rows,
         const double[::1] scale,
     ):
-        """Each row's heights in the (splines, k) tables, times its scale, side by side."""
+        """(components, rows) heights in the (splines, k) tables, each row's times its scale."""
         cdef const Py_ssize_t[::1] widths = np.array([each.shape[1] for each in tables], np.intp)
         # The last spline's share of the one after it is 0, but that is read too.
-        cdef const double[::1] heights = np.concatenate([*tables, np.zeros(max(widths))], None)
-        cdef double[:, ::1] out = np.empty((rows.shape[0], sum(widths)))
-        cdef Py_ssize_t begin = 0, count, i, grid, k, width, offset
+        cdef const double[::1] heights = np.concatenate([*(each.T for each in tables), [0]], None)
+        cdef double[:, ::1] out = np.empty((sum(widths), rows.shape[0]))
+        cdef Py_ssize_t begin = 0, count, i, grid, _, component
         cdef const double* table
         cdef const double* low
-        cdef double* target
-        cdef double share, factor
         cdef Tile tile
         with nogil:
             while begin < rows.shape[0]:
-                count, table, offset = min(TILE, rows.shape[0] - begin), &heights[0], 0
+                count, table, component = min(TILE, rows.shape[0] - begin), &heights[0], 0
                 for grid in range(self.columns.shape[0]):
-                    width = widths[grid]
-                    if not width:
-                        continue
-                    self.place_column(grid, &tile, X, &rows[begin], rows.shape[0] - begin)
-                    for i in range(count):
-                        low, target = table + tile.splines[i] * width, &out[begin + i, offset]
-                        share, factor = tile.shares[i], scale[begin + i]
-                        for k in range(width):
-                            target[k] = factor * (low[k] + share * (low[width + k] - low[k]))
-                    table += (self.starts[grid + 1] - self.starts[grid]) * width
-                    offset += width
+                    if widths[grid]:
+                        self.place_column(grid, &tile, X, &rows[begin], rows.shape[0] - begin)
+                    for _ in range(widths[grid]):
+                        for i in range(count):
+                            low = table + tile.splines[i]
+                            out[component, begin + i] = scale[begin + i] * (
+                                low[0] + tile.shares[i] * (low[1] - low[0])
+                            )
+                        table += self.starts[grid + 1] - self.starts[grid]
+                        component += 1
                 begin += count
         return np.asarray(out)
 
@@ -267,13 +264,15 @@ cdef class Splines:
     ) noexcept nogil:
         """Write the rows' splines and shares, grid by grid."""
         cdef Py_ssize_t begin = 0, count, i, grid
+        cdef uint8_t* target
         cdef Tile tile
         while begin < n_rows:
             count = min(TILE, n_rows - begin)
             for grid in range(self.columns.shape[0]):
                 self.place_column(grid, &tile, X, rows + begin, n_rows - begin)
+                target = &splines[grid, begin]
                 for i in range(TILE):
-                    splines[grid, begin + i] = tile.splines[i]
+                    target[i] = tile.splines[i]
                 memcpy(&shares[grid, begin], tile.shares, sizeof(tile.shares))
             begin += count
 

@@ -12,7 +12,7 @@ from hterf._learner.learner import Learner
 from hterf._learner.mean import Mean
 from hterf._learner.plans import focused_on, halved, pilot_plan
 from hterf._learner.problem import Fit, Problem
-from hterf._learner.trend import FittedTrend
+from hterf._learner.trend import FittedTrend, TrendFitter
 
 LEAST_Z = 2.0  # a direction with less held-out evidence gets a weight of exactly 0
 SURE_Z = 3.2  # noise seldom reaches it, even as the best of many tries
@@ -35,7 +35,7 @@ def fit_pilot(learner: Learner, problem: Problem, baseline: Mean) -> Fit:
     robust = problem.winsorized().centered()
     plan = pilot_plan(learner.sample.X.shape)
     effect = forest_step(learner.grower, robust, plan)[0].forward()
-    effect += fit_trend(learner, robust.less(effect), baseline).fit
+    effect += fit_trend(learner.trends.rough, robust.less(effect), baseline).fit
     return problem.levelled(effect)
 
 
@@ -54,7 +54,7 @@ def fit_effect(
         stand_in = robust.step(pilot).direction.held_out
         step = robust.step(replace(step.direction, held_out=stand_in))
     forest = with_shapes(robust, step.forward(), shapes)
-    trend = fit_trend(learner, robust, mean, MODIFIERS)
+    trend = fit_trend(learner.trends, robust, mean, MODIFIERS)
     smooth, plan = with_shapes(robust, trend.fit, shapes), focused_on(halved(plan), trend.columns)
     smooth = boost(learner.grower, robust, smooth, plan, BOOSTING_ROUNDS)
     trust = min(max(step.z - FOREST_Z, 0), 1)
@@ -62,12 +62,14 @@ def fit_effect(
     return Effect(problem.levelled(fit), p_value(robust, fit), grown)
 
 
-def fit_trend(learner: Learner, problem: Problem, mean: Mean, n_modifiers: int = 0) -> FittedTrend:
+def fit_trend(
+    trends: TrendFitter, problem: Problem, mean: Mean, n_modifiers: int = 0
+) -> FittedTrend:
     """A trend is a posterior mean, so it is taken whole once the evidence favours it.
 
     The Bayes factor speaks for the curves alone, and the held-out z for their products too.
     """
-    trend = learner.trends.fit(problem, mean.trend, n_modifiers)
+    trend = trends.fit(problem, mean.trend, n_modifiers)
     step = problem.step(trend.fit)
     weight = max(min(0.5 + trend.evidence, 1), step.kept(LEAST_Z) * (step.z > 0))
     return trend._replace(fit=step.direction * weight)

@@ -51,7 +51,8 @@ def chance_of(score: np.ndarray) -> np.ndarray:
 
 
 def deviance(flag: np.ndarray, weight: np.ndarray, score: np.ndarray) -> float:
-    return 2 * weight @ np.logaddexp(0, np.where(flag, -score, score))
+    against = score - 2 * score * flag  # logaddexp(0, this), in functions that NumPy vectorises
+    return 2 * weight @ (np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against))))
 
 
 def _logistic_trend(learner: Learner, flag: np.ndarray, score: np.ndarray) -> FittedTrend:

@@ -26,7 +26,8 @@ class Mean(NamedTuple):
 def fit_mean(learner: Learner, problem: Problem, rough: bool = False) -> Mean:
     """The outcome should have a variance near 1. A rough fit takes a fraction of the time."""
     shape = learner.sample.X.shape
-    trend = learner.trends.fit(problem, n_modifiers=0 if rough else MODIFIERS)
+    trends = learner.trends
+    trend = trends.rough.fit(problem) if rough else trends.fit(problem, n_modifiers=MODIFIERS)
     plan, n_forests = focused_on(baseline_plan(shape), trend.columns), FORESTS
     if rough:
         plan, n_forests = narrowed(halved(plan), trend.columns, shape[1]), ROUGH_FORESTS

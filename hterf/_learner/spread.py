@@ -55,7 +55,7 @@ def _variance_of_average(remaining: Problem) -> float:
 def _shape(learner: Learner, sizes: np.ndarray) -> Fit:
     """A trend through the sizes, with a mean square of 1."""
     center, unit = scale = Scale.of(sizes, learner.sample.weight)
-    shape = learner.trends.fit(learner.problem(scale.standardise(sizes))).fit * unit + center
+    shape = learner.trends.rough.fit(learner.problem(scale.standardise(sizes))).fit * unit + center
     return shape * (1 / (np.sqrt(np.mean(shape.held_out**2)) or np.inf))
 
 

@@ -37,17 +37,17 @@ class Additive:
         return [share_between[basis.column] for basis in self.bases]
 
     def features(self, X: np.ndarray, rows: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        """(rows, terms), each row times its scale."""
+        """(terms, rows), each row times its scale."""
         return self._splines.interpolate([basis.heights for basis in self.bases], X, rows, scale)
 
     def gram(
         self, X: np.ndarray, rows: np.ndarray, scale: np.ndarray, others: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """F'F and F'others, where F is the `features` and `others` is (rows, 2)."""
+        """F F' and F others, where F is the `features` and `others` is (rows, 2)."""
         n_terms = self._spans[-1].stop
         if n_terms <= TERMS_FOR_TABLES * len(self.bases):
             return _dense_gram(
-                lambda some: self.features(X, rows[some], scale[some]).T, n_terms, others
+                lambda some: self.features(X, rows[some], scale[some]), n_terms, others
             )
         ends = accumulate((len(basis.heights) for basis in self.bases), initial=0)
         parts = [(basis.heights.T, slice(*span)) for basis, span in zip(self.bases, pairwise(ends))]
@@ -65,7 +65,7 @@ class Additive:
             for basis, part in self._parts(coefficients)
         ]
         heights = self._splines.interpolate(tables, X, rows, np.ones(len(rows)))
-        return heights @ np.ones(heights.shape[1])
+        return heights.sum(axis=0)
 
     def trend(self, coefficients: np.ndarray) -> Trend:
         """That sum as a model."""
@@ -196,7 +196,7 @@ class Products:
         self, X: np.ndarray, rows: np.ndarray, scale: np.ndarray, others: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         def products(some: slice) -> np.ndarray:
-            heights = self._heights(X, rows[some]).T.copy()
+            heights = self._heights(X, rows[some])
             result, start = np.empty((len(self.pairs), heights.shape[1])), 0
             for i, first in enumerate(heights * scale[some], 1):
                 np.multiply(first, heights[i:], result[start : (start := start + len(heights) - i)])
@@ -210,7 +210,7 @@ class Products:
 
     def values(self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         heights = self._heights(X, rows)
-        return np.einsum("ij,ij->i", heights @ self._form(coefficients), heights)
+        return np.einsum("ij,ij->j", self._form(coefficients) @ heights, heights)
 
     def trend(self, coefficients: np.ndarray) -> Trend:
         bases, form = self.factors.bases, self._form(coefficients)

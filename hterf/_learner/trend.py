@@ -1,6 +1,7 @@
 """Fits the trend, cross-fitted from one Gram matrix for each fold."""
 
 from collections.abc import Callable, Set
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, reduce
 from typing import NamedTuple, TypeVar
@@ -55,6 +56,21 @@ class TrendFitter:
         self.screen = Screen(self.bases, grower, free_terms)
         n_folds = min(N_FOLDS, grower.units.count)
         self.folds = [np.flatnonzero(grower.fold == fold) for fold in range(n_folds)]
+        self._n_blocks, self._seed = len(grower.blocks), grower.next_seed()
+
+    @cached_property
+    def rough(self) -> TrendFitter:
+        """Fits to about one block's share of each fold, and still gives every row a value."""
+        rough, generator = copy(self), np.random.default_rng(self._seed)
+        rough.folds = [
+            np.sort(generator.choice(rows, -(-len(rows) // self._n_blocks), replace=False))
+            for rows in self.folds
+        ]
+        return rough
+
+    @property
+    def n_rows(self) -> int:
+        return sum(map(len, self.folds))
 
     def fit(
         self, problem: Problem, baseline: FittedTrend | None = None, n_modifiers: int = 0
@@ -201,7 +217,7 @@ class TrendFitter:
             return np.block([[gram, sums], [sums.T, others.T @ others]])
 
         parts = [part for rows in self.folds for part in np.array_split(rows, n_parts)]
-        work = len(self.X) * n_terms**2 // PRODUCTS_PER_WALK
+        work = self.n_rows * n_terms**2 // PRODUCTS_PER_WALK
         totals = list(map_threads(moments, parts, self.n_jobs, work))
         return [reduce(np.add, totals[i : i + n_parts]) for i in range(0, len(totals), n_parts)]
 
@@ -222,7 +238,7 @@ class Solved[Terms: Additive | Products]:
 
     @cached_property
     def equations(self) -> Equations:
-        return _equations(self.total, len(self.fitter.X))
+        return _equations(self.total, self.fitter.n_rows)
 
     @cached_property
     def whole(self) -> Solution:
@@ -233,7 +249,7 @@ class Solved[Terms: Additive | Products]:
         """Without each fold."""
         return [
             sparse_ridge.solve(
-                _equations(self.total - own, len(self.fitter.X) - len(rows)),
+                _equations(self.total - own, self.fitter.n_rows - len(rows)),
                 self.groups,
                 ties,
                 FOLD_ROUNDS,

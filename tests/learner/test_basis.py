@@ -61,7 +61,7 @@ def test_the_kernel_agrees_with_numpy(data):
 
     rows, expected = rng.permutation(len(X))[:200], np.hstack([components(b, X) for b in bases])
     out = kernel.interpolate([basis.heights for basis in bases], X, rows, weight[:200])
-    assert_allclose(out, expected[rows] * weight[:200, None], atol=1e-12)
+    assert_allclose(out.T, expected[rows] * weight[:200, None], atol=1e-12)
 
     rows = rng.integers(len(X), size=9000)  # more than one run of the kernel
     weight, others = rng.random(9000), rng.normal(size=(9000, 2))
