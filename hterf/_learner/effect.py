@@ -16,7 +16,7 @@ from hterf._learner.trend import FittedTrend, TrendFitter
 
 LEAST_Z = 2.0  # a direction with less held-out evidence gets a weight of exactly 0
 SURE_Z = 3.2  # noise seldom reaches it, even as the best of many tries
-BOOSTING_ROUNDS = 3
+BOOSTING_ROUNDS = 6
 MODIFIERS = 2
 # Quantiles of the prior of the forest's share in a blend. Its mean is 2/7, and its mode is 0,
 # since a trend of the right shape leaves a forest nothing to add.

@@ -17,8 +17,9 @@ from hterf._scoring.privacy import blurred
 from hterf._scoring.shapley import Background, shapley_values
 from hterf._scoring.trend import Curve, Trend
 
-# Holding out a fold, or a row that chose splits, moves a fit by more than the row's leverage.
-LEVERAGE_SHARE = 0.7
+# The part of the moves that overstates the error when every row may choose a tree's splits.
+# On many rows only one block of them does.
+SPLITS_SHARE = 0.3
 PROBES = 64  # rows, on which each column's part in the effect is measured
 DISTANCES = np.append(0, 4.0 ** np.arange(-2, 5))  # of knots beyond a column's range, in spans
 
@@ -33,7 +34,8 @@ def fit_spread(learner: Learner, problem: Problem, fit: Fit, pilot: Fit, unit: f
     model = whole.model()
     moves = model.predict(grower.cells, grower.n_jobs) - whole.held_out
     robust = robust.less(missed)
-    variance = max(LEVERAGE_SHARE * robust.gradient @ moves / robust.hessian.sum(), 0)
+    share = 1 - SPLITS_SHARE / len(grower.blocks)
+    variance = max(share * robust.gradient @ moves / robust.hessian.sum(), 0)
 
     # Half of that variance is spread evenly, and half follows the rows' leverage.
     # Differences below SURE_Z standard errors of the average may have escaped notice.
