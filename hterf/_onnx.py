@@ -14,7 +14,7 @@ from hterf._scoring.forest import Forest
 from hterf._scoring.model import Ensemble, Model, SlopeModel, SumModel
 from hterf._scoring.scorer import as_scorer
 from hterf._scoring.shapes import set_sizes
-from hterf._scoring.trend import Curve
+from hterf._scoring.trend import Curve, first_on_same_knots
 
 ML = "ai.onnx.ml"
 OPSETS = {"": 21, ML: 5}
@@ -225,31 +225,51 @@ def _on_codes(curve: Curve, n_levels: int) -> Curve:
 
 
 def _heights(graph: _Graph, curves: list[tuple[int, Curve]], X: str) -> str:
-    """(curves, rows). Bisection finds each value's segment, in all the curves' knots end to end."""
+    """(curves, rows). A curve's last knot starts no segment, so it stands for a missing value."""
+    leaders, own = np.unique(first_on_same_knots(curves), return_inverse=True)
+    segment, share = (
+        graph.add("Gather", part, own) for part in _segments(graph, [curves[k] for k in leaders], X)
+    )
+    starts = np.cumsum([0] + [len(f.knots) for _, f in curves[:-1]], dtype=np.int32)
+    places = graph.add("Add", segment, starts[:, None])
+    heights = np.concatenate([[*f.heights[:-1], f.missing] for _, f in curves])
+    rises = np.concatenate([[*np.diff(f.heights), 0] for _, f in curves])
+    height, rise = (_look_up(graph, table, places, len(curves)) for table in (heights, rises))
+    return graph.add("Add", height, graph.add("Mul", share, rise))
+
+
+def _segments(graph: _Graph, curves: list[tuple[int, Curve]], X: str) -> tuple[str, str]:
+    """(curves, rows) each value's segment, by bisection, and the share of it that lies below."""
     sizes = np.array([[len(curve.knots)] for _, curve in curves], np.int32)
     ends = sizes.cumsum(axis=0, dtype=np.int32)
     knots = np.concatenate([curve.knots for _, curve in curves]) / 2  # so no difference overflows
-    heights = np.concatenate([curve.heights for _, curve in curves])
-    x = graph.add(
-        "Gather", graph.add("Transpose", graph.add("Mul", X, 0.5)), [j for j, _ in curves]
-    )
-    segment, last = graph.constant(ends - sizes), graph.constant(ends - 2)
-    starts = graph.constant(knots)
+    halves = graph.add("Transpose", graph.add("Mul", X, 0.5))
+    x = graph.add("Gather", halves, [column for column, _ in curves])
+    place, last, starts = map(graph.constant, (ends - sizes, ends - 2, knots))
 
-    def look_up(table: Any, places: str) -> str:
-        """In onnxruntime, Gather is several times slower than this, as Where is than a product."""
-        found = graph.add("GatherElements", table, graph.add("Reshape", places, [-1]))
-        return graph.add("Reshape", found, [len(curves), -1])
+    def moved(place: str, there: Any, condition: str) -> str:
+        """Where is far slower than this in onnxruntime."""
+        return graph.add(
+            "Max", place, graph.add("Mul", graph.add("Cast", condition, to=INT32), there)
+        )
 
     for power in reversed(range(int(sizes.max() - 2).bit_length())):
-        ahead = graph.add("Min", graph.add("Add", segment, np.int32(2**power)), last)
-        reached = graph.add("Cast", graph.add("LessOrEqual", look_up(starts, ahead), x), to=INT32)
-        segment = graph.add("Max", segment, graph.add("Mul", reached, ahead))
-    tables = starts, np.diff(knots), heights, np.diff(heights)
-    start, width, height, rise = (look_up(table, segment) for table in tables)
+        ahead = graph.add("Min", graph.add("Add", place, np.int32(2**power)), last)
+        knot = _look_up(graph, starts, ahead, len(curves))
+        place = moved(place, ahead, graph.add("LessOrEqual", knot, x))
+    start, width = (
+        _look_up(graph, table, place, len(curves)) for table in (starts, np.diff(knots))
+    )
     share = graph.add("Clip", graph.add("Div", graph.add("Sub", x, start), width), 0.0, 1.0)
-    found = graph.add("Add", height, graph.add("Mul", share, rise))
-    return graph.add("Where", graph.add("IsNaN", x), [[f.missing] for _, f in curves], found)
+    missing = graph.add("IsNaN", x)
+    segment = graph.add("Sub", moved(place, ends - 1, missing), ends - sizes)
+    return segment, graph.add("Where", missing, 0.0, share)
+
+
+def _look_up(graph: _Graph, table: Any, places: str, n_curves: int) -> str:
+    """Gather is several times slower than this in onnxruntime."""
+    found = graph.add("GatherElements", table, graph.add("Reshape", places, [-1]))
+    return graph.add("Reshape", found, [n_curves, -1])
 
 
 def _forest(graph: _Graph, forest: Forest, output: int, X: str, n_levels: np.ndarray) -> str:

@@ -25,6 +25,7 @@ from hterf._scoring.outcomes import predict_outcomes, with_calibrated_risks
 from hterf._scoring.scorer import NotAvailableError, Scorer, check_is_a_sum
 from hterf._scoring.shapley import Background
 
+BACKGROUND_ROWS = 40_000  # give a mean to within 0.005 standard deviations
 CALIBRATION_ROWS = 4096  # to find how far keeping risks within 0 and 1 moves their mean
 
 
@@ -156,8 +157,8 @@ class ForestEstimator(Estimator):
         sample, schema, backgrounds = self._sample, self._schema, None
         X = privacy.recode(sample.X, sample.schema, schema)
         if isinstance(self._model, model.SumModel):
-            terms = self._model.terms
-            backgrounds = tuple(Background.of(term.mean, X, self.n_jobs) for term in terms)
+            terms, rows = self._model.terms, _some_rows(X, BACKGROUND_ROWS)
+            backgrounds = tuple(Background.of(term.mean, rows, self.n_jobs) for term in terms)
         profile = Profile.of(schema, X, np.isnan(sample.X)[:, list(schema.needed) or slice(None)])
         return Contents(
             self._model, schema, sample.treatments, backgrounds, profile, self._metadata
@@ -217,13 +218,17 @@ def limits_of_inference(sample: Sample) -> dict[str, Any]:
     }
 
 
+def _some_rows(X: np.ndarray, most: int) -> np.ndarray:
+    return X if len(X) <= most else X[np.random.default_rng(0).choice(len(X), most, replace=False)]
+
+
 def _finished_outcomes(
     fitted: model.SumModel, outcomes: model.Outcomes, sample: Sample, schema: Schema
 ) -> model.Outcomes:
     y = sample.y
     if (outcomes.low, outcomes.high) == (0, 1):
-        rows = np.random.default_rng(0).choice(len(y), min(len(y), CALIBRATION_ROWS), replace=False)
-        cells = Cells.of(privacy.recode(sample.X[rows], sample.schema, schema), schema.n_levels)
+        X = privacy.recode(_some_rows(sample.X, CALIBRATION_ROWS), sample.schema, schema)
+        cells = Cells.of(X, schema.n_levels)
         return with_calibrated_risks(fitted, outcomes, cells, len(y))
     if (outcomes.low, outcomes.high) != (y.min(), y.max()):
         return outcomes

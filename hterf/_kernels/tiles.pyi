@@ -11,6 +11,7 @@ class Curves:
         knots: np.ndarray,
         heights: np.ndarray,
         missing: np.ndarray,
+        slots: np.ndarray,
         n_products: int,
     ) -> None: ...
     def add_heights(self, X: np.ndarray, total: np.ndarray, begin: int, end: int) -> None: ...

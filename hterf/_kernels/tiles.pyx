@@ -5,6 +5,7 @@ depend on the batch, the threads or the instruction set.
 """
 
 from libc.stdint cimport INT16_MAX, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t
+from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
 import numpy as np
@@ -90,17 +91,21 @@ ctypedef struct CurveJob:
     const double* knots
     const double* heights
     const double* missing
-    Py_ssize_t n_additive, n_curves
+    # Curves with the same column and knots share a slot, which the first of them fills. Slot 0
+    # serves every curve that shares with none.
+    const int32_t* slots  # (curves,) negated for a curve that finds its slot filled
+    Py_ssize_t n_additive, n_curves, n_slots, slot_size
+    int64_t* segments  # (slots, slot_size)
+    double* shares  # of the segment that lie below the cell; -1 if it is missing
 
 
-cdef inline void find_heights(
-    const CurveJob* job, Py_ssize_t curve, Py_ssize_t first, Py_ssize_t width, double* result
+cdef inline void find_segments(
+    const CurveJob* job, Py_ssize_t curve, Py_ssize_t first, Py_ssize_t width, Py_ssize_t start
 ) noexcept nogil:
     cdef double x[TILE]
-    cdef int64_t segments[TILE]
+    cdef int64_t* segments = job.segments + start
     cdef const double* knots = job.knots + job.starts[curve]
-    cdef const double* heights = job.heights + job.starts[curve]
-    cdef double low, share, missing = job.missing[curve]
+    cdef double low, share
     cdef Py_ssize_t row, k
     load_column(&job.batch, first, width, job.columns[curve], x)
     count_below(knots + 1, job.starts[curve + 1] - job.starts[curve] - 2, x, width, segments, True)
@@ -108,8 +113,21 @@ cdef inline void find_heights(
         k = segments[row]
         low = knots[k] / 2  # halves, because the difference of two finite knots may overflow
         share = min(max((x[row] / 2 - low) / (knots[k + 1] / 2 - low), 0.0), 1.0)
-        share = heights[k] + share * (heights[k + 1] - heights[k])
-        result[row] = pick(x[row] != x[row], missing, share)
+        x[row] = pick(x[row] != x[row], -1.0, share)
+    memcpy(job.shares + start, x, width * sizeof(double))
+
+
+cdef inline void find_heights(
+    const CurveJob* job, Py_ssize_t curve, Py_ssize_t first, Py_ssize_t width, double* result
+) noexcept nogil:
+    cdef Py_ssize_t row, k, start = max(job.slots[curve], -job.slots[curve]) * job.slot_size
+    cdef const double* heights = job.heights + job.starts[curve]
+    cdef double share, missing = job.missing[curve]
+    if job.slots[curve] >= 0:
+        find_segments(job, curve, first, width, start)
+    for row in range(width):
+        k, share = job.segments[start + row], job.shares[start + row]
+        result[row] = pick(share < 0, missing, heights[k] + share * (heights[k + 1] - heights[k]))
 
 
 cdef inline void add_to_column(
@@ -157,18 +175,19 @@ cdef class Curves:
     cdef CurveJob job
     cdef tuple arrays
 
-    def __init__(self, columns, starts, knots, heights, missing, n_products):
-        self.arrays = columns, starts, knots, heights, missing, n_products
+    def __init__(self, columns, starts, knots, heights, missing, slots, n_products):
+        self.arrays = columns, starts, knots, heights, missing, slots, n_products
         if len(columns):
-            self.point_to(columns, starts, knots, heights, missing)
+            self.point_to(columns, starts, knots, heights, missing, slots)
             self.job.n_curves, self.job.n_additive = len(columns), len(columns) - 2 * n_products
+            self.job.n_slots = slots.max() + 1
 
     cdef point_to(
         self, const int32_t[::1] columns, const int32_t[::1] starts, const double[::1] knots,
-        const double[::1] heights, const double[::1] missing,
+        const double[::1] heights, const double[::1] missing, const int32_t[::1] slots,
     ):
         self.job.columns, self.job.starts, self.job.knots = &columns[0], &starts[0], &knots[0]
-        self.job.heights, self.job.missing = &heights[0], &missing[0]
+        self.job.heights, self.job.missing, self.job.slots = &heights[0], &missing[0], &slots[0]
 
     def __reduce__(self):
         return Curves, self.arrays
@@ -178,10 +197,17 @@ cdef class Curves:
     ):
         """Add each term to `total[begin:end]`: to its only column, or to the term's own."""
         cdef CurveJob job = self.job
-        if begin < end and job.n_curves:
-            job.batch = Batch(&X[0, 0], NULL, X.shape[1], &total[0, 0], total.shape[1], begin, end)
-            with nogil:
-                hterf_add_curves_dispatched(&job)
+        if begin >= end or not job.n_curves:
+            return
+        job.batch = Batch(&X[0, 0], NULL, X.shape[1], &total[0, 0], total.shape[1], begin, end)
+        job.slot_size = min(TILE, end - begin)
+        job.shares = <double*>malloc(2 * job.n_slots * job.slot_size * sizeof(double))
+        if not job.shares:
+            raise MemoryError
+        job.segments = <int64_t*>(job.shares + job.n_slots * job.slot_size)
+        with nogil:
+            hterf_add_curves_dispatched(&job)
+        free(job.shares)
 
 
 # A cell's key is the number of its column's thresholds that lie below it, or a category's code.

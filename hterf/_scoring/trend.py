@@ -25,6 +25,13 @@ class Curve(NamedTuple):
 Term = tuple[int, Curve]  # a column and a curve of it
 
 
+def first_on_same_knots(terms: Sequence[Term]) -> np.ndarray:
+    """For each curve, the first with its column and knots. They share one search."""
+    first: dict[tuple[int, bytes], int] = {}
+    keys = ((column, curve.knots.tobytes()) for column, curve in terms)
+    return np.array([first.setdefault(key, k) for k, key in enumerate(keys)], np.intp)
+
+
 @dataclass(frozen=True, eq=False)
 class Trend:
     """Curves in flat arrays: curve c has the knots and heights starts[c]:starts[c + 1].
@@ -84,9 +91,12 @@ class Trend:
 
     @cached_property
     def kernel(self) -> Curves:
-        return Curves(
-            self.columns, self.starts, self.knots, self.heights, self.missing, self.n_products
-        )
+        leaders = first_on_same_knots(list(map(self._term, range(len(self.columns)))))
+        leads = leaders == np.arange(len(leaders))
+        shared = np.bincount(leaders, minlength=len(leaders)) > 1
+        slots = ((shared.cumsum() * shared)[leaders] * np.where(leads, 1, -1)).astype(np.int32)
+        arrays = self.columns, self.starts, self.knots, self.heights, self.missing
+        return Curves(*arrays, slots, self.n_products)
 
     def predict(self, X: np.ndarray, n_jobs: int | None, by_column: bool = False) -> np.ndarray:
         """The sum (rows, 1), or each column's part of it (rows, columns).
