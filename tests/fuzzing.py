@@ -156,6 +156,10 @@ def exercise(rng, contents):
 
     def safe_forest(forest):
         assert_safe(forest, n_levels)
+        if forest.split_table is not None:  # as a large batch would be scored
+            tested = np.zeros((len(cells.X), forest.value.shape[1]))
+            forest.split_table.add_leaves(*cells, forest.value, tested, 0, len(tested))
+            assert np.array_equal(tested, forest.predict(cells, 1), equal_nan=True)
         return forest
 
     cells = Cells.of(random_rows(rng, n_levels, 16), n_levels)

@@ -10,7 +10,7 @@ import numpy as np
 from hterf._forest.sorting import Summary
 from hterf._kernels.splines import Spline, Splines
 from hterf._scoring.threads import map_threads
-from hterf._scoring.trend import Curve, Term
+from hterf._scoring.trend import Curve, ColumnCurve
 
 MOST_LEVELS = 64  # of a category; the forests deal with the rarer ones
 LEAST_SUPPORT = 5  # rows; fewer missing or outlying values would each set a height of their own
@@ -55,7 +55,7 @@ class Basis(NamedTuple):
         heights = self.heights @ coefficients / (self.deviation(coefficients) or 1)
         return Basis(self.grid, heights[:, None], np.ones((1, 1)), np.ones(1))
 
-    def term(self, coefficients: np.ndarray) -> Term:
+    def term(self, coefficients: np.ndarray) -> ColumnCurve:
         """That sum as a model holds it."""
         splines = self.heights @ coefficients
         knots, heights = self.grid.knots, splines[Spline.FIRST_KNOT :]

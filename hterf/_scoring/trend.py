@@ -22,10 +22,10 @@ class Curve(NamedTuple):
         return Trend.of([(0, self)]).predict(np.ascontiguousarray(x)[:, None], 1)[:, 0]
 
 
-Term = tuple[int, Curve]  # a column and a curve of it
+type ColumnCurve = tuple[int, Curve]  # a column and a curve of it
 
 
-def first_on_same_knots(terms: Sequence[Term]) -> np.ndarray:
+def first_on_same_knots(terms: Sequence[ColumnCurve]) -> np.ndarray:
     """For each curve, the first with its column and knots. They share one search."""
     first: dict[tuple[int, bytes], int] = {}
     keys = ((column, curve.knots.tobytes()) for column, curve in terms)
@@ -47,9 +47,13 @@ class Trend:
     n_products: int = 0
 
     @classmethod
-    def of(cls, curves: Sequence[Term] = (), products: Sequence[tuple[Term, Term]] = ()) -> Trend:
+    def of(
+        cls,
+        curves: Sequence[ColumnCurve] = (),
+        products: Sequence[tuple[ColumnCurve, ColumnCurve]] = (),
+    ) -> Trend:
         """Their sum. Additive curves with the same column and knots become one."""
-        merged: dict[tuple[int, bytes], Term] = {}
+        merged: dict[tuple[int, bytes], ColumnCurve] = {}
         for column, curve in curves:
             key = column, curve.knots.tobytes()
             _, (_, heights, missing) = merged.get(key, (column, (None, 0.0, 0.0)))
@@ -71,14 +75,14 @@ class Trend:
     def n_additive(self) -> int:
         return len(self.columns) - 2 * self.n_products
 
-    def curves(self) -> list[Term]:
+    def curves(self) -> list[ColumnCurve]:
         return [self._term(curve) for curve in range(self.n_additive)]
 
-    def products(self) -> list[tuple[Term, Term]]:
+    def products(self) -> list[tuple[ColumnCurve, ColumnCurve]]:
         firsts = range(self.n_additive, len(self.columns), 2)
         return [(self._term(curve), self._term(curve + 1)) for curve in firsts]
 
-    def _term(self, curve: int) -> Term:
+    def _term(self, curve: int) -> ColumnCurve:
         span = slice(self.starts[curve], self.starts[curve + 1])
         missing = float(self.missing[curve])
         return int(self.columns[curve]), Curve(self.knots[span], self.heights[span], missing)
