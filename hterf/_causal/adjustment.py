@@ -88,7 +88,7 @@ def stratifies(sample: Sample) -> bool:
 
     A held-out cluster's level would never be seen, so such data are fitted within clusters.
     """
-    if sample.cluster is None or _treated_by_cluster(sample):
+    if sample.cluster is None or treated_by_cluster(sample):
         return False
     first = np.unique(sample.cluster, return_index=True)[1]
     return any(
@@ -99,14 +99,14 @@ def stratifies(sample: Sample) -> bool:
     )
 
 
-def _treated_by_cluster(sample: Sample) -> bool:
+def treated_by_cluster(sample: Sample) -> bool:
     assigned = sample.arm if sample.dose is None else sample.dose
     return sample.cluster is not None and _is_constant(assigned, sample.cluster)
 
 
 def within_clusters(block: Block, sample: Sample) -> bool:
     """Whether it compares rows of one cluster. A cluster-robust variance then loses no freedom."""
-    if sample.cluster is None or isinstance(block, Lines) or _treated_by_cluster(sample):
+    if sample.cluster is None or isinstance(block, Lines) or treated_by_cluster(sample):
         return False
     return _is_constant(sample.cluster, block.cell)
 
@@ -139,7 +139,7 @@ class _Residuals:
         self.information = gram.diagonal() + 1e-300
         self.error = self._shift(self.noise)[1]
         self.n_units = len(outcome)
-        if sample.cluster is not None and _treated_by_cluster(sample):
+        if sample.cluster is not None and treated_by_cluster(sample):
             self.n_units = int(sample.cluster.max()) + 1
 
     def choose(self, candidate: Candidate, room: float) -> _Choice:

@@ -12,9 +12,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
+from hterf._causal.adjustment import treated_by_cluster
+from hterf._causal.propensity import fit_propensity
 from hterf._causal.scores import OutcomeScores
 from hterf._causal.study import Study
 from hterf._estimators.inference import Inference
+from hterf._forest.grow import open_grower
 from hterf._forest.sampling import N_FOLDS, assign_folds
 from hterf._inference.allocation import Cap
 from hterf._inference.policies import Decision
@@ -26,6 +29,7 @@ from hterf._input.column import as_label
 from hterf._input.sample import Sample
 from hterf._input.schema import Schema
 from hterf._input.values import show, show_all
+from hterf._learner.learner import Learner
 from hterf._scoring import privacy
 from hterf._scoring.file_format import Contents
 from hterf._scoring.knapsack import read_ids
@@ -204,17 +208,18 @@ class Decisions(Inference):
     def _refits(self) -> Callable[[], list[Contents]]:
         """Gives the models without each fold, which are fitted when they are first asked for."""
         estimator, sample, seed = clone(self), self._sample, self._seed
-
-        @cache
-        def models() -> list[Contents]:
-            fold = assign_folds(sample, N_FOLDS, seed)
-            return list(map(_model_of, cross_fits(estimator, sample, fold)))
-
+        models = cache(lambda: list(map(_model_of, cross_fits(estimator, sample, seed))))
         return self._once("refits", lambda: models)
 
 
-def cross_fits(estimator: Any, sample: Sample, fold: np.ndarray) -> Iterator[Any]:
+def cross_fits(estimator: Any, sample: Sample, seed: int) -> Iterator[Any]:
     """Copies of the estimator, each fitted from the start on the rows outside one fold."""
+    fold = assign_folds(sample, N_FOLDS, seed)
+    if sample.treatments and sample.cluster is not None and treated_by_cluster(sample):
+        # Among fewer clusters a column may part the arms by chance. No outcome enters these.
+        with open_grower(sample, seed, estimator.n_jobs) as grower:
+            model = getattr(estimator, "propensity_model", None)
+            sample = replace(sample, propensity=fit_propensity(Learner(grower), model))
     for label in range(N_FOLDS):
         part = sample.take(fold != label)
         try:

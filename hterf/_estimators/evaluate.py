@@ -228,7 +228,7 @@ def evaluate(
     seed = draw_seed(estimator.random_state)
     study, fold = estimator._pilot_study(sample, seed), assign_folds(sample, N_FOLDS, seed)
     fits = []
-    for model in cross_fits(estimator, sample, fold):
+    for model in cross_fits(estimator, sample, seed):
         fits.append(model._predict_encoded(sample.X))
     modifiers = narrowed(sample, modifiers_of(model))
     predictions = np.reshape(fits, (N_FOLDS, len(fold), -1))

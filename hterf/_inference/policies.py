@@ -185,9 +185,10 @@ class Decision:
         arms: Codes,
         evaluate: Callable[[float], PolicyValue],
     ) -> Policy:
-        share = self.sample.weight[rows] / self.sample.weight[rows].sum()
-        shares = tuple(np.bincount(arms, share, len(self.scores.labels)).tolist())
-        spend = float(share @ self.costs[rows][np.arange(len(arms)), arms])
+        weight = self.sample.weight[rows]
+        totals = np.bincount(arms, weight, len(self.scores.labels))
+        shares = tuple((totals / totals.sum()).tolist())
+        spend = float(np.average(self.costs[rows][np.arange(len(arms)), arms], weights=weight))
         outcome = self.sample.outcome_name or "y"
         return Policy(
             schema, rule, self.scores.labels, shares, spend, self.payoff.value, outcome, evaluate
