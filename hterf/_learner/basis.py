@@ -10,7 +10,7 @@ import numpy as np
 from hterf._forest.sorting import Summary
 from hterf._kernels.splines import Spline, Splines
 from hterf._scoring.threads import map_threads
-from hterf._scoring.trend import Curve, ColumnCurve
+from hterf._scoring.trend import ColumnCurve, Curve
 
 MOST_LEVELS = 64  # of a category; the forests deal with the rarer ones
 LEAST_SUPPORT = 5  # rows; fewer missing or outlying values would each set a height of their own
