@@ -88,7 +88,7 @@ def draw_picture(time, error, path):
 def ablations():
     """For each step, the patches that take it out."""
 
-    def flat_trend(learner, problem, mean, n_modifiers=0):
+    def flat_trend(trends, problem, mean, n_modifiers=0):
         return mean.trend._replace(fit=problem.constant(0), columns=set())
 
     def flat_pilot(learner, problem, baseline):
