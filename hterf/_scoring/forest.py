@@ -121,6 +121,9 @@ class Forest:
     ) -> np.ndarray:
         """(rows, outputs) sums, without the trees that `in_bag`'s bits mark for each row."""
         total = np.zeros((len(cells.X), self.value.shape[1])) if add_to is None else add_to
+        if len(total) == 1:  # the calls below would take as long as the walks
+            self.router.add_leaves(*cells, self.value, total, 0, 1, in_bag)
+            return total
         router = (len(total) >= LEAST_ROWS and self.split_table) or self.router
         share_rows(
             lambda begin, end: router.add_leaves(*cells, self.value, total, begin, end, in_bag),

@@ -46,8 +46,8 @@ class Ensemble:
     def predict(self, cells: Cells, n_jobs: int | None) -> np.ndarray:
         total = self.trend.predict(cells.X, n_jobs)
         if self.forest.n_trees:
-            total += self.forest.predict(cells, n_jobs)
-        return total.ravel() + self.constant
+            total = total + self.forest.predict(cells, n_jobs)  # for one row, += is slower
+        return total[:, 0] + self.constant
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,6 +140,8 @@ class SumModel:
         return self.loadings.shape[1]
 
     def estimate(self, cells: Cells, n_jobs: int | None) -> np.ndarray:
+        if self._is_its_only_term:  # saves microseconds on one row
+            return self.terms[0].mean.predict(cells, n_jobs)
         return self.effects_of(lambda term: term.mean.predict(cells, n_jobs))
 
     def standard_error(self, cells: Cells, n_jobs: int | None) -> np.ndarray:
@@ -147,8 +149,6 @@ class SumModel:
 
     def effects_of(self, values: Callable[[Term], Any], power: int = 1) -> np.ndarray:
         """The sum of values(term) loading^power, with a last axis if there are several effects."""
-        if self._is_its_only_term:  # saves microseconds
-            return values(self.terms[0])
         total = self.combine(values, self.loadings**power)
         return total[..., 0] if total.shape[-1] == 1 else total
 
