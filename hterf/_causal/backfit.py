@@ -9,8 +9,9 @@ from hterf._causal.centering import Centering, center
 from hterf._causal.link import fit_bounded_effect
 from hterf._causal.study import Study
 from hterf._forest.grow import Plan
-from hterf._learner.effect import Effect
+from hterf._learner.effect import Effect, fit_effect, forest_share, p_value
 from hterf._learner.mean import fit_regression
+from hterf._learner.problem import Fit, Problem
 from hterf._learner.spread import fit_spread
 from hterf._scoring.model import Outcomes, SumModel, Term
 
@@ -51,9 +52,8 @@ def _backfit(centering: Centering, plan: Plan) -> Fitted:
     values, effects = centering.pilot_effects, list[Effect]()
     for term, pilot in enumerate(centering.pilots):
         problem, shapes = centering.problem(term, values), [each.fit for each in effects[:1]]
-        effect = fit_bounded_effect(learner, problem, centering.baseline, pilot, plan, shapes)
-        values[:, term] = effect.fit.held_out
-        effects.append(effect)
+        effects.append(_fit_term(centering, problem, pilot, plan, shapes))
+        values[:, term] = effects[-1].fit.held_out
 
     study, terms, outcomes = centering.study(values), [], None
     for term, (effect, pilot) in enumerate(zip(effects, centering.pilots)):
@@ -63,8 +63,28 @@ def _backfit(centering: Centering, plan: Plan) -> Fitted:
         baseline, y = centering.baseline.fit * unit + mean, treatment.sample.y
         if stratifies(treatment.sample):  # the centering held each stratum out whole
             baseline = fit_regression(learner, y - np.vecdot(treatment.terms, study.effects))
-        outcomes = Outcomes(
-            Term(baseline.model()), levels[0], float(y.min()), float(y.max()), levels[1]
-        )
+        low, high = treatment.bounds or (float(y.min()), float(y.max()))
+        outcomes = Outcomes(Term(baseline.model()), levels[0], low, high, levels[1])
     model = SumModel(tuple(terms), treatment.loadings, outcomes)
     return Fitted(model, study, effects, study.effects @ treatment.loadings)
+
+
+def _fit_term(
+    centering: Centering, problem: Problem, pilot: Fit, plan: Plan, shapes: list[Fit]
+) -> Effect:
+    learner, mean, treatment = centering.learner, centering.baseline, centering.treatment
+    effect = fit_bounded_effect(learner, problem, mean, pilot, plan, shapes, treatment.bounds)
+    wider = treatment.confounded_factor
+    if wider is None:
+        return effect
+    # All of the treatment's variation shows the effect's shape far better than the instrument's
+    # part does, but with any shape that the bias has. So the instrument alone judges the blend.
+    observed = learner.problem(problem.less(pilot).outcome + wider * pilot.held_out, wider)
+    guess, robust = (
+        fit_effect(learner, observed, mean, pilot, plan),
+        problem.winsorized().centered(),
+    )
+    start, plain = robust.step(guess.fit).forward(), robust.step(effect.fit).direction
+    fit = start.toward(plain, forest_share(robust, start, plain))
+    grown = effect.grown if effect.fit.parts else guess.grown
+    return Effect(problem.levelled(fit), p_value(robust, fit), grown)

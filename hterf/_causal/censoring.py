@@ -143,6 +143,7 @@ class CensoredArms(Arms):
     """Arms whose sample has the pseudo-outcome as its y."""
 
     censoring: Censoring
+    most: float  # that the outcome's mean can be
 
     @classmethod
     def fit(
@@ -150,7 +151,12 @@ class CensoredArms(Arms):
     ) -> Self:
         censoring = Censoring.fit(learner, sample)
         sample = replace(sample, y=censoring.outcome(estimand))
-        return cls.of(sample, fit_propensity(learner, model), censoring=censoring)
+        most = float(censoring.edges[-1]) if estimand == "rmst" else 1.0
+        return cls.of(sample, fit_propensity(learner, model), censoring=censoring, most=most)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return 0.0, self.most
 
     def survival_scores(self, study: Study) -> Iterator[tuple[float, OutcomeScores]]:
         """The scores for outlasting the end of each bin."""

@@ -50,6 +50,12 @@ class Instrumented(Treatment):
         first = replace(first, treatment=assigned, residual=residual)
         return replace(super().adjusted(assigned.adjustment), first_stage=first)
 
+    @property
+    def confounded_factor(self) -> np.ndarray:
+        first = self.first_stage
+        centered = first.residual + np.vecdot(first.treatment.factors, first.effects)
+        return centered / self.scale.unit
+
     def scores(self, study: Study, arm: int, versus: int) -> Scores:
         first, unit = self.first_stage.scores(), self.scale.unit
         effect, factor = study.effects[:, 0] / unit, self.factors[:, 0] * unit

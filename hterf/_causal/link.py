@@ -32,9 +32,10 @@ def fit_bounded_effect(
     pilot: Fit,
     plan: Plan,
     shapes: Sequence[Fit] = (),
+    bounds: tuple[float, float] | None = None,
 ) -> Effect:
     """`fit_effect` on the scale that suits the outcome, with more weight on the quiet rows."""
-    variance = variance_function(learner.sample, mean.fit)
+    variance = variance_function(learner.sample, mean.fit, bounds)
     if variance is None:
         size = noise_size(problem.less(pilot).winsorized(), mean.fit)
         weighted = replace(problem, weight=problem.weight / size)
@@ -73,15 +74,18 @@ def fit_bounded_effect(
     return Effect(problem.levelled(fit), p_value(robust, fit), ratio.grown)
 
 
-def variance_function(sample: Sample, baseline: Fit) -> np.ndarray | None:
+def variance_function(
+    sample: Sample, baseline: Fit, bounds: tuple[float, float] | None
+) -> np.ndarray | None:
     """(n,) the baseline's distance from y's bounds, multiplied; None without bounds or a shape."""
     y = sample.y
     pile = min(PILE, np.mean((y != y.min()) & (y != y.max())))  # of two values, both are bounds
-    floor, ceiling = (int(np.mean(y == end) >= pile) for end in (y.min(), y.max()))
+    floor, ceiling = (int(bool(bounds) or np.mean(y == end) >= pile) for end in (y.min(), y.max()))
     if not (floor or ceiling) or not baseline.parts:
         return None
     center, unit = Scale.of(y, sample.weight)
-    place = ((center + unit * baseline.held_out - y.min()) / np.ptp(y)).clip(0, 1)
+    low, high = bounds or (y.min(), y.max())
+    place = ((center + unit * baseline.held_out - low) / (high - low)).clip(0, 1)
     variance = place**floor * (1 - place) ** ceiling
     return np.maximum(variance / (np.average(variance, weights=sample.weight) or 1), LEAST_NOISE)
 

@@ -43,6 +43,7 @@ def fit_given_modifiers(centering: Centering, columns: list[int], plan: Plan) ->
         effects.append(effect)
         held_out.append(fit.held_out)
     baseline, arms = Term((mean.fit * scale.unit + scale.center).model()), np.eye(len(terms) + 1)
-    outcomes = Outcomes(baseline, arms[:, 1:], float(sample.y.min()), float(sample.y.max()))
+    low, high = study.treatment.bounds or (float(sample.y.min()), float(sample.y.max()))
+    outcomes = Outcomes(baseline, arms[:, 1:], low, high)
     model = SumModel(tuple(terms), arms[1:, 1:], outcomes if has_arms else None)
     return Fitted(model, study, effects, np.column_stack(held_out))

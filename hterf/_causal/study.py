@@ -38,6 +38,16 @@ class Treatment(ABC):
         """(n, effects) what multiplies each reported effect in the R-loss."""
         return self.factors / self.loadings.item()
 
+    @property
+    def confounded_factor(self) -> np.ndarray | None:
+        """(n,) the only term less its mean given x, where that is more than its factor."""
+        return None
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        """Of the outcome's mean, where y's own values do not show them."""
+        return None
+
     def levels(self) -> tuple[np.ndarray, np.ndarray | None] | None:
         """The (levels, J) terms at each arm or dose, and those doses, if outcomes are known."""
         return None

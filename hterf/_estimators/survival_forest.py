@@ -166,6 +166,5 @@ class CausalSurvivalForest(EffectForest):
 
     def _limited(self, fitted: Fitted, sample: Sample) -> SumModel:
         model = super()._limited(fitted, sample)
-        assert model.outcomes is not None and sample.horizon is not None
-        most = sample.horizon if self.estimand == "rmst" else 1.0
-        return replace(model, bound=most, outcomes=replace(model.outcomes, low=0.0, high=most))
+        treatment = cast(CensoredArms, fitted.study.treatment)
+        return replace(model, bound=treatment.most)

@@ -46,3 +46,11 @@ def test_a_numeric_instrument_works_in_any_unit(unit):
     price = 20 - 0.1 * cost + HIDDEN
     average = fit(price, 10 + 2 * price + 2 * HIDDEN + NOISE, unit * cost).average_effect()
     assert abs(average.estimate - 2) < 2.5 * average.std_error < 0.1
+
+
+def test_a_bias_that_varies_is_not_taken_for_an_effect_that_does():
+    taken = OFFERED & (HIDDEN > -0.3)
+    forest = fit(taken, taken + 2 * X[:, 0] * HIDDEN + NOISE)
+    assert forest.predict(X).std() < 0.25  # the bias has 1.2
+    lower, upper = forest.predict_interval(X).T
+    assert np.mean((lower < 1) & (upper > 1)) > 0.9
