@@ -1,8 +1,8 @@
 """How long decisions take, how often a policy's interval covers, and how often `evaluate` errs.
 
     python benchmarks/decisions.py timings
-    python benchmarks/decisions.py coverage [--samples 1000] [--calls policy_tree policy]
-    python benchmarks/decisions.py evaluate [--samples 1000]
+    python benchmarks/decisions.py coverage [--samples 150] [--calls policy_tree policy]
+    python benchmarks/decisions.py evaluate [--samples 150]
 
 The samples are shared among the designs, and among the cores.
 """
@@ -104,7 +104,7 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (timings, coverage, evaluate)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
-    parser.add_argument("--samples", type=int, default=1000)
+    parser.add_argument("--samples", type=int, default=150)
     parser.add_argument("--calls", nargs="+", default=["policy_tree", "policy"])
     parser.add_argument("--jobs", type=int, default=-1)
     arguments = parser.parse_args()

@@ -1,14 +1,14 @@
-"""The test of a constant effect: along a model's ranking, and along each column.
+"""The test of a constant effect: along a model's ranking, along each column, and along all.
 
-The second needs no split of the rows, so it does not change with the seed. Both weight each row by
-its precision, which leaves a constant effect constant.
+Only the first depends on a split of the rows. Each weights the rows by their precision, which
+leaves a constant effect constant.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import chdtrc, ndtr
 
 from hterf._causal.scores import Scores
 from hterf._forest.targets import Scale
@@ -40,7 +40,7 @@ def cross_fitted_p_value(
     scores, priority = scores.take(rows), priority[rows]
     folds = rank_folds(scores, priority, fold[rows])
     rises = heterogeneity_p_value(scores, priority, folds, noise=1)  # as it is under the null
-    return combined([rises, columns_p_value(scores, sample.X[rows], sample.schema)])
+    return combined([rises, *columns_p_values(scores, sample.X[rows], sample.schema)])
 
 
 def combined(p_values: Iterable[float]) -> float:
@@ -49,26 +49,36 @@ def combined(p_values: Iterable[float]) -> float:
     return float(np.min(ordered * len(ordered) / np.arange(1, len(ordered) + 1), initial=1))
 
 
-def columns_p_value(scores: Scores, X: Floats, schema: Schema) -> float:
-    """Score tests of the R-loss at the best constant, combined within columns and then across."""
+def columns_p_values(scores: Scores, X: Floats, schema: Schema) -> tuple[float, float]:
+    """Score tests of the R-loss at the best constant: of any one column, and of all the slopes."""
     lever = scores.weight * scores.factor
     gradient, hessian = lever * less_constant_effect(scores, slice(None)), lever * scores.factor
     pooled = lever**2 * (gradient @ gradient) / (lever @ lever)
 
-    def p_value(direction: Floats) -> float:
+    def terms(direction: Floats) -> Floats:
+        """By cluster. Their sum is the z of the effect's slope along the direction."""
         direction = direction - np.average(direction, weights=hessian)
         totals = cluster_totals(direction * gradient, scores.cluster)
         # With rare events or heavy tails each variance is too small in one tail, but never both.
         variance = scores.inflation * max(totals @ totals, direction**2 @ pooled)
-        return 2 * ndtr(-abs(totals.sum()) / variance**0.5) if variance else 1.0
+        return totals / (variance**0.5 or 1)
 
-    counts = np.column_stack([np.ones(len(X)), gradient])
-    columns = (binned(j, column, X[:, j].copy(), counts) for j, column in enumerate(schema.columns))
-    return combined(
-        combined(p_value(by_bin[column.bins]) for by_bin in _directions(column))
-        for column in columns
-        if len(column.path)
-    )
+    statistics, by_column, slopes = np.column_stack([np.ones(len(X)), gradient]), [], []
+    for j, described in enumerate(schema.columns):
+        column = binned(j, described, X[:, j].copy(), statistics)
+        if len(column.path):
+            tests = [terms(by_bin[column.bins]) for by_bin in _directions(column)]
+            by_column.append(combined(2 * ndtr(-abs(each.sum())) for each in tests))
+            slopes += tests[: column.ordered or len(tests) == 1]
+    return combined(by_column), _sum_of_squares_p_value(np.array(slopes)) if slopes else 1.0
+
+
+def _sum_of_squares_p_value(terms: Floats) -> float:
+    """For the z's that are the sums of (tests, clusters) terms, by Satterthwaite's chi-square."""
+    gram = terms @ terms.T if len(terms) < len(terms.T) else terms.T @ terms  # of equal norm
+    squared_correlations = np.square(gram).sum() - np.square(np.vecdot(terms, terms)).sum()
+    scale = 1 + squared_correlations / len(terms)
+    return float(chdtrc(len(terms) / scale, np.square(terms.sum(axis=1)).sum() / scale))
 
 
 def _directions(column: Binned) -> Iterator[Floats]:
