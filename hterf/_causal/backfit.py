@@ -11,6 +11,7 @@ from hterf._causal.study import Study
 from hterf._forest.grow import Plan
 from hterf._learner.effect import Effect, fit_effect, forest_share, p_value
 from hterf._learner.mean import fit_regression
+from hterf._learner.plans import halved
 from hterf._learner.problem import Fit, Problem
 from hterf._learner.spread import fit_spread
 from hterf._scoring.model import Outcomes, SumModel, Term
@@ -52,7 +53,9 @@ def _backfit(centering: Centering, plan: Plan) -> Fitted:
     values, effects = centering.pilot_effects, list[Effect]()
     for term, pilot in enumerate(centering.pilots):
         problem, shapes = centering.problem(term, values), [each.fit for each in effects[:1]]
-        effects.append(_fit_term(centering, problem, pilot, plan, shapes))
+        # What the first term leaves is faint, and more trees gain nothing on it.
+        own_plan = halved(halved(plan)) if term else plan
+        effects.append(_fit_term(centering, problem, pilot, own_plan, shapes))
         values[:, term] = effects[-1].fit.held_out
 
     study, terms, outcomes = centering.study(values), [], None
