@@ -151,8 +151,11 @@ def solve(
         prior = Prior(means * (variances > 0), variances, chances, tied / tied.sum())
     marginal = top + np.log((likelihood * chances).sum(axis=1))
     total = np.exp(top - top.max()) @ likelihood[:, :-1].sum(axis=1) + 1e-300
+    coefficients = _Posterior(equations, prior).coefficients
+    # A term that explains so small a share of one row's noise would only slow the model.
+    coefficients *= coefficients**2 * equations.gram.diagonal() > LEAST_SHRINKAGE * noise
     return Solution(
-        _Posterior(equations, prior).coefficients,
+        coefficients,
         prior,
         Reading(precision, score, marginal),
         used=1 - posterior[:, -1],
