@@ -52,7 +52,7 @@ class CausalForest(EffectForest):
     ----------
     heterogeneous_ : bool
         False if nothing predicted the effect out of bag. The effect is then a constant, and the
-        importances are all 0. For a test with a p-value, use `hterf.evaluate`.
+        importances are all 0. True is no proof: for a test with a p-value, use `hterf.evaluate`.
     treatments_ : tuple
         The arms' labels: the control, then the others sorted. Every axis follows this order.
     """

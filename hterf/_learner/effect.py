@@ -94,6 +94,6 @@ def p_value(problem: Problem, fit: Fit) -> float:
     """Against a constant effect, from how well the fit's held-out values predict.
 
     Two rows each help to predict the other, which can double the variance of z. The fit is the
-    best of three kinds: a trend, a forest and a shape.
+    better of two kinds, smooth or a forest.
     """
-    return min(3 * float(ndtr(-problem.centered().step(fit).z / np.sqrt(2))), 1.0)
+    return min(2 * float(ndtr(-problem.centered().step(fit).z / np.sqrt(2))), 1.0)
