@@ -114,14 +114,14 @@ def test_shuffled_columns_give_rare_events_a_nearly_constant_effect():
         assert fit(rng.permutation(X), y, w).predict(X).std() < 0.002
 
 
-def test_every_seed_finds_an_effect_that_grows_with_heavy_noise():
+def test_every_seed_finds_an_effect_that_the_noisiest_rows_would_hide():
     rng = np.random.default_rng(0)
     X, w = rng.normal(size=(4000, 4)), rng.random(4000) < 0.4
-    income = np.exp(0.8 * X[:, 0])
-    y = income * (0.25 * w + rng.lognormal(0, 1, 4000) - rng.lognormal(-1, 1, 4000))
+    income = np.exp(1.4 * X[:, 0])
+    y = income * (2 + rng.standard_t(3, 4000)) + 0.4 * w * X[:, 0]
     effects = np.array([fit(X, y, w, random_state=seed).predict(X) for seed in range(4)])
     gaps = effects[:, X[:, 0] > 0.84].mean(axis=1) - effects[:, X[:, 0] < -0.84].mean(axis=1)
-    assert gaps.min() > max(0.6 * gaps.max(), 0.2)
+    assert gaps.min() > max(0.6 * gaps.max(), 0.5)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -150,9 +150,9 @@ def test_intervals_cover_and_are_not_much_wider_than_the_error(effect):
 
 
 def test_intervals_cover_an_effect_that_is_too_faint_to_find():
-    forests = [fit(*trial(1000, lambda X: 0.1 * X[:, :3].sum(axis=1), seed)) for seed in range(4)]
+    forests = [fit(*trial(1000, lambda X: 0.06 * X[:, :3].sum(axis=1), seed)) for seed in range(4)]
     assert (
-        np.mean([coverage(each, FRESH, 0.1 * FRESH[:, :3].sum(axis=1)) for each in forests]) > 0.9
+        np.mean([coverage(each, FRESH, 0.06 * FRESH[:, :3].sum(axis=1)) for each in forests]) > 0.9
     )
 
 
@@ -200,7 +200,14 @@ def test_intervals_cover_beyond_the_training_range(regional, shift):
 
 
 def test_intervals_are_wider_in_the_tails():
-    forest = fit(*trial(3000, lambda X: 2 * np.sin(X[:, 0])))
+    forest = fit(*trial(3000, lambda X: 3 * np.sin(2 * X[:, 0])))
     width, distance = widths(forest, FRESH), np.abs(FRESH[:, 0])
-    assert width[distance > 2.3].mean() > 1.2 * width[distance < 1].mean()
+    assert width[(distance > 1.8) & (distance < 2.6)].mean() > 1.1 * width[distance < 1].mean()
     assert_array_equal(widths(forest, FRESH[:9]), width[:9])
+
+
+def test_intervals_cover_a_rough_effect_on_many_rows():
+    def kinks(X):
+        return np.maximum(X[:, :3].sum(axis=1), 0) - np.maximum(X[:, 3] + X[:, 4], 0)
+
+    assert coverage(fit(*trial(50_000, kinks), None), FRESH, kinks(FRESH)) > 0.9
