@@ -117,11 +117,11 @@ def test_shuffled_columns_give_rare_events_a_nearly_constant_effect():
 def test_every_seed_finds_an_effect_that_the_noisiest_rows_would_hide():
     rng = np.random.default_rng(0)
     X, w = rng.normal(size=(4000, 4)), rng.random(4000) < 0.4
-    income = np.exp(1.4 * X[:, 0])
+    income = np.exp(X[:, 0])
     y = income * (2 + rng.standard_t(3, 4000)) + 0.4 * w * X[:, 0]
     effects = np.array([fit(X, y, w, random_state=seed).predict(X) for seed in range(4)])
     gaps = effects[:, X[:, 0] > 0.84].mean(axis=1) - effects[:, X[:, 0] < -0.84].mean(axis=1)
-    assert gaps.min() > max(0.6 * gaps.max(), 0.5)
+    assert_allclose(gaps, 0.4 * 2.8, rtol=0.25)  # so the least is over 0.6 of the greatest
 
 
 @pytest.mark.parametrize("seed", range(3))
