@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from string.templatelib import Template
+from textwrap import shorten
 from typing import Any
 
 from hterf._estimators import summary
@@ -12,7 +13,6 @@ from hterf._inference.estimates import Estimate
 from hterf._inference.markup import Html, html
 from hterf._inference.tables import Block, ByArm, Estimates, Refusal, Table, attempt, blocks_html
 from hterf._input.sample import Sample
-from hterf._input.values import show_all
 
 STYLE = Html("""
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c1e21; max-width: 58rem; margin: 2rem auto;
@@ -60,7 +60,10 @@ def _finding(estimator: Any) -> str:
     target, effect = _widest_average(estimator)
     if isinstance(effect, Refusal):
         return effect.message
-    subject, population = "the treatment", f" among {POPULATIONS[target]}" * (target != "all")
+    subject, population = (
+        "the treatment",
+        f" among {_population(sample, target)}" * (target != "all"),
+    )
     if summary.has_dose(sample):
         sentence = _claim(estimator, "one more unit of the dose", effect, population)
         if summary.bends(estimator):
@@ -115,6 +118,12 @@ def _claim(estimator: Any, subject: str, effect: Estimate, population: str) -> s
     )
 
 
+def _population(sample: Sample, target: str) -> str:
+    if sample.uptake is not None and target in ("treated", "control"):
+        return f"rows whose instrument is {sample.treatments[target == 'treated']}"
+    return POPULATIONS[target]
+
+
 def _is_clear(effect: Estimate) -> bool:
     return effect.lower > 0 or effect.upper < 0
 
@@ -133,7 +142,7 @@ def _effects(estimator: Any) -> list[Html]:
     sample = estimator._sample
     averages = summary.averages(estimator)
     if len(estimator._all_scores()) == 1:
-        entries = {POPULATIONS[target]: each for target, each in averages._entries.items()}
+        entries = {_population(sample, target): each for target, each in averages._entries.items()}
         averages = Estimates(f"{averages._title} among", entries)
     table = with_intervals(averages._table(), averages)
     blocks = [*summary.design(estimator), table, *averages.refused.values()]
@@ -192,8 +201,9 @@ def _segments(estimator: Any) -> list[Html]:
 def _assumptions(estimator: Any) -> list[str]:
     sample: Sample = estimator._sample
     unit = "row" if sample.cluster is None else "cluster"
+    listed = shorten(", ".join(sample.schema.names), 400, placeholder=" and others")
     assumptions = [
-        f"X, the columns that were adjusted for, is {show_all(sample.schema.names, 20)}.",
+        f"X is the columns that were adjusted for: {listed}.",
         f"The {sample.assigned} was assigned at random, with the probabilities that were given."
         if sample.propensity is not None
         else f"X holds every common cause of the "
