@@ -71,7 +71,7 @@ def fit_trend(
     """
     trend = trends.fit(problem, mean.trend, n_modifiers)
     step = problem.step(trend.fit)
-    weight = max(min(0.5 + trend.evidence, 1), step.kept(LEAST_Z) * (step.z > 0))
+    weight = max(min(trend.evidence, 1), step.kept(LEAST_Z) * (step.z > 0))
     return trend._replace(fit=step.direction * weight)
 
 
