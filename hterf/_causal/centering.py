@@ -118,6 +118,7 @@ def effect_learner(learner: Learner, adjustment: Adjustment) -> Learner:
     finest = max(adjustment.fixed_effects, key=lambda block: block.rank, default=None)
     if finest is None:
         return learner
+    cluster: np.ndarray | None
     if SMALL_CELL * finest.rank > len(sample.y):
         cluster = finest.cell if sample.cluster is None else sample.cluster
     else:

@@ -82,7 +82,7 @@ class DoseBasis:
         shrinkage = np.exp(evidence - logsumexp(evidence)) @ kept
         coefficients = shrinkage * estimates
         heights = self.heights[:, 1:] @ coefficients / np.linalg.norm(coefficients)
-        return Bend(heights, 2 + np.count_nonzero(shrinkage > 1 / 2))
+        return Bend(heights, 2 + int(np.sum(shrinkage > 1 / 2)))
 
 
 def _interpolation(x: np.ndarray, grid: np.ndarray) -> sparse.csr_array:
