@@ -1,5 +1,6 @@
 """The README's first command works with the required dependencies alone."""
 
+import os
 import re
 import subprocess
 import sys
@@ -28,3 +29,11 @@ def test_quick_start_prints_effects_and_importances():
     assert len(effects) == len(importances) == 5
     assert all(abs(float(true) - float(estimate)) < 1 for true, estimate in effects)
     assert sum(importances[:2]) > 0.8
+
+
+def test_the_readmes_picture_shows_that_a_small_incentive_does_most(tmp_path):
+    command, settings = [sys.executable, QUICK_START.with_stem("incentives")], {"MPLBACKEND": "agg"}
+    output = subprocess.check_output(command, cwd=tmp_path, env=os.environ | settings, text=True)
+    none, half, _, two = map(float, re.findall(r"^[\d.]+ +(\S+)", output, re.MULTILINE))
+    assert half - none > two - half > 0
+    assert (tmp_path / "incentives.png").stat().st_size > 10_000

@@ -1,7 +1,7 @@
 """Smooth curves in a dose, for the bend of its response and for the population's mean outcome.
 
 A curve is its heights on a grid of doses, and linear in between. Under the prior, its curvature
-is a random walk, and a dose that many rows share may stand apart.
+is a random walk, and a dose of 0, a floor or a cap that many rows share may stand apart.
 """
 
 import math
@@ -98,7 +98,7 @@ def _interpolation(x: np.ndarray, grid: np.ndarray) -> sparse.csr_array:
 def _grid(dose: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The grid, its knots and its masses. The grid is rounded, so that it shows no row's dose."""
     values, counts = np.unique(dose, return_counts=True)
-    is_mass = counts >= MASS * len(dose)
+    is_mass = (counts >= MASS * len(dose)) & np.isin(values, [values[0], 0, values[-1]])
     if len(values) <= N_SEGMENTS and counts.min() >= 5:
         return values, values, values[is_mass]
     # Halfway between even and Chebyshev spacing, so that the tails have points of their own.
