@@ -45,7 +45,7 @@ class Units:
         members = sorted((units for units in members if len(units)), key=lambda units: units[0])
         if min(map(len, members)) < LEAST_STRATUM:
             members = [np.arange(len(stratum))]
-        number = np.empty(len(stratum), np.intp)
+        number = np.empty(len(stratum), np.int32)
         number[np.concatenate(members)] = np.arange(len(stratum))
         edges = tuple(np.cumsum([0, *map(len, members)]).tolist())
         return cls(number if cluster is None else number[cluster], edges)
@@ -65,7 +65,7 @@ class Units:
     def among(self, rows: np.ndarray) -> Units:
         """Those of some rows, numbered afresh."""
         numbers, of_row = np.unique(self.of_row[rows], return_inverse=True)
-        return Units(of_row, tuple(numbers.searchsorted(self.edges).tolist()))
+        return Units(of_row.astype(np.int32), tuple(numbers.searchsorted(self.edges).tolist()))
 
 
 @dataclass(frozen=True, eq=False)

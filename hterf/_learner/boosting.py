@@ -18,7 +18,6 @@ CRITERION = Criterion.PRECISION
 FOREST_Z = 2.7
 PROBE_Z = 1.0  # the first trees of a forest that passes FOREST_Z almost always pass this
 LEAST_PROBING = 10  # trees
-ROWS_TO_PROBE = 4000  # on fewer, a forest that is wanted anyway has too few small splits to spare
 LEAVES_IN_MEMORY = 1 << 24  # trees x rows
 COARSEST = 1 / 16  # a node with this share of a tree's rows is always searched
 
@@ -37,8 +36,7 @@ def forest_step(grower: Grower, problem: Problem, plan: Plan) -> tuple[Step, Gro
 
     Its later trees may stop short of the plan's leaf size; see `_probed`.
     """
-    n_first = LEAST_PROBING if len(problem.outcome) >= ROWS_TO_PROBE else plan.n_trees
-    mixture = _probed(grower, problem, plan, n_first)
+    mixture = _probed(grower, problem, plan, LEAST_PROBING)
     return mixture.step(), Grown.join(mixture.trees.parts)
 
 
@@ -92,6 +90,7 @@ def boost(
             break
         fit += mixture.step().forward()
         plan = focused_on(plan, mixture.trees.confirmed)
+        del mixture  # it has several values for each row
         before, remaining = remaining.loss, problem.less(fit)
         if remaining.loss > (1 - least_gain) * before:
             break

@@ -49,13 +49,14 @@ def fit_effect(
 ) -> Effect:
     """An effect often follows the outcome's `mean`, or other `shapes`, such as another effect."""
     robust, shapes = problem.winsorized().centered(), [*shapes, mean.fit]
+    trend = fit_trend(learner.trends, robust, mean, MODIFIERS)
+    plan = focused_on(plan, trend.columns)
     step, grown = forest_step(learner.grower, robust, plan)
     if plan.subsampling.fraction == 1:  # no row is out of bag, so the pilot's rows stand in
         stand_in = robust.step(pilot).direction.held_out
         step = robust.step(replace(step.direction, held_out=stand_in))
     forest = with_shapes(robust, step.forward(), shapes)
-    trend = fit_trend(learner.trends, robust, mean, MODIFIERS)
-    smooth, plan = with_shapes(robust, trend.fit, shapes), focused_on(halved(plan), trend.columns)
+    smooth, plan = with_shapes(robust, trend.fit, shapes), halved(plan)
     smooth = boost(learner.grower, robust, smooth, plan, BOOSTING_ROUNDS)
     trust = min(max(step.z - FOREST_Z, 0), 1)
     fit = smooth.toward(forest, trust * forest_share(robust, smooth, forest))

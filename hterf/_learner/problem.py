@@ -79,7 +79,9 @@ class Problem:
 
     def less(self, fit: Fit) -> Problem:
         """The problem that remains after a fit."""
-        return replace(self, outcome=self.outcome - self.factor * fit.held_out)
+        remaining = replace(self, outcome=self.outcome - self.factor * fit.held_out)
+        vars(remaining)["hessian"] = self.hessian  # the same, so it is computed and kept once
+        return remaining
 
     def constant(self, value: float) -> Fit:
         return Fit(np.full(len(self.outcome), float(value)), value, {})

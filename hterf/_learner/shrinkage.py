@@ -12,9 +12,8 @@ from hterf._learner.problem import NEGLIGIBLE, STEEPEST, Fit, Problem, Step
 from hterf._scoring.forest import Forest
 from hterf._scoring.model import Ensemble
 
-FADING_PENALTIES = 16, 256
 HALF_FADED = 18  # a sum of two squared z scores
-PRICE = 0.02  # of keeping a split, as a share of what an unshrunken one moves by chance
+PRICE = 0.05  # of keeping a split, as a share of what an unshrunken one moves by chance
 FORGONE_SHARE = 0.03
 FORGONE_MEANS = 30  # times the variance of a mean of all the rows
 
@@ -51,10 +50,11 @@ class Shrunken(NamedTuple):
 
 
 def rules(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each rule's penalty, and whether it also fades out the splits that are not sure."""
-    steady = np.append(1e-9, 8 * (max(2048, n_rows / 4) / 8) ** (np.arange(5) / 4))
-    penalties = np.append(steady, FADING_PENALTIES)
-    return penalties, (np.arange(len(penalties)) >= len(steady)).view(np.uint8)
+    """Each rule's penalty, and whether it also fades out the splits that are not sure.
+
+    They are for no noise, for some, for a faint effect, and for sharp steps.
+    """
+    return np.array([1e-9, 32, max(512, n_rows / 16), 16]), np.array([0, 0, 0, 1], np.uint8)
 
 
 def _honest_z_squared(jump: np.ndarray, estimates: np.ndarray, problem: Problem) -> np.ndarray:

@@ -17,9 +17,10 @@ from hterf._scoring.privacy import blurred
 from hterf._scoring.shapley import Background, shapley_values
 from hterf._scoring.trend import Curve, Trend
 
-# The part of the moves that overstates the error when every row may choose a tree's splits.
-# On many rows only one block of them does.
-SPLITS_SHARE = 0.3
+# The squared error over what the moves show, calibrated on simulations. In one block a row may
+# choose splits, which overstates it. In many, the budget ends a fit before the noise does, and
+# a rough shape is left with more bias than variance.
+ONE_BLOCK, MANY_BLOCKS = 0.7, 3.0
 PROBES = 64  # rows, on which each column's part in the effect is measured
 DISTANCES = np.append(0, 4.0 ** np.arange(-2, 5))  # of knots beyond a column's range, in spans
 
@@ -34,7 +35,7 @@ def fit_spread(learner: Learner, problem: Problem, fit: Fit, pilot: Fit, unit: f
     model = whole.model()
     moves = model.predict(grower.cells, grower.n_jobs) - whole.held_out
     robust = robust.less(missed)
-    share = 1 - SPLITS_SHARE / len(grower.blocks)
+    share = MANY_BLOCKS + (ONE_BLOCK - MANY_BLOCKS) / np.sqrt(len(grower.blocks))
     variance = max(share * robust.gradient @ moves / robust.hessian.sum(), 0)
 
     # Half of that variance is spread evenly, and half follows the rows' leverage.

@@ -25,7 +25,7 @@ LEAST_ROWS = 25  # effective; on fewer, a trend can pass through the rows by cha
 ROWS_PER_TASK = 1 << 15
 TASKS_PER_FOLD = 4  # at most; fixed, so that the order of sums does not depend on the threads
 PRODUCTS_PER_WALK = 256  # so many in a Gram matrix take about as long as a walk down a tree
-ROUNDS, FOLD_ROUNDS = 6, 1  # a fold starts from the prior that all the rows gave
+ROUNDS, FOLD_ROUNDS = 5, 1  # a fold starts from the prior that all the rows gave
 PRODUCT_Z = 2.0
 PROBABLE = 0.8  # the posterior chance of a curve at which a column counts as used
 
