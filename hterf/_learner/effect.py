@@ -16,7 +16,7 @@ from hterf._learner.trend import FittedTrend, TrendFitter
 
 LEAST_Z = 2.0  # a direction with less held-out evidence gets a weight of exactly 0
 SURE_Z = 3.2  # noise seldom reaches it, even as the best of many tries
-BOOSTING_ROUNDS = 6
+BOOSTING_ROUNDS, FOREST_ROUNDS = 6, 2  # at most, after the trend and after the main forest
 MODIFIERS = 2
 # Quantiles of the prior of the forest's share in a blend. Its mean is 2/7, and its mode is 0,
 # since a trend of the right shape leaves a forest nothing to add.
@@ -58,6 +58,9 @@ def fit_effect(
     forest = with_shapes(robust, step.forward(), shapes)
     smooth, plan = with_shapes(robust, trend.fit, shapes), halved(plan)
     smooth = boost(learner.grower, robust, smooth, plan, BOOSTING_ROUNDS)
+    # On many rows the main forest has few trees, and further steps make up for them.
+    n_rounds = min(len(learner.grower.blocks) - 1, FOREST_ROUNDS)
+    forest = boost(learner.grower, robust, forest, plan, n_rounds)
     trust = min(max(step.z - FOREST_Z, 0), 1)
     fit = smooth.toward(forest, trust * forest_share(robust, smooth, forest))
     return Effect(problem.levelled(fit), p_value(robust, fit), grown)
