@@ -119,11 +119,14 @@ def test_a_trial_of_18_clusters():
     X, y, treated = trial(540)
     cluster = np.arange(540) % 18
     offered = cluster < 9
-    X[:, 3] = np.array([17, *range(1, 17), 0])[cluster]  # it parts the arms, but for two clusters
     y += (offered * 1 - treated) * (2 + np.sign(X[:, 0])) + np.sin(cluster)
     result = hterf.evaluate(forest(n_estimators=30), X, y, offered, groups=cluster)
-    assert result.heterogeneity_p_value < 0.05
+    assert result.heterogeneity_p_value < 0.01
     assert near(result.autoc, np.log(2))
+
+    X[:, 3] = np.array([17, *range(1, 17), 0])[cluster]  # it parts the arms, but for two clusters
+    result = hterf.evaluate(forest(n_estimators=30), X, y, offered, groups=cluster)
+    assert near(result.average_effect, 2)
 
 
 def test_no_rows_outcome_reaches_the_model_that_ranks_it():
