@@ -6,13 +6,16 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from hterf._causal.dose_basis import Bend, DoseBasis
+from hterf._causal.dose_basis import MASS, Bend, DoseBasis
+from hterf._causal.overlap import lacks_arm
 from hterf._causal.scores import OutcomeScores, Scores
 from hterf._causal.study import Study, Treatment
 from hterf._forest.targets import Scale
 from hterf._input.sample import Sample
 from hterf._learner.learner import Learner
+from hterf._learner.logistic import fit_probability
 from hterf._learner.mean import fit_regression
 from hterf._learner.problem import Fit
 from hterf._scoring.forest import Cells
@@ -31,6 +34,7 @@ class Dose(Treatment):
     scale: Scale
     mean: Fit  # of the standardised dose given x
     variance: np.ndarray  # (n,) of the first factor, given x
+    unvaried: np.ndarray  # (n,) bool: all comparable rows get one dose, so they show no slope
     bend: Bend | None = None  # the second term
 
     @classmethod
@@ -43,7 +47,8 @@ class Dose(Treatment):
         least = LEAST_VARIANCE * np.average(squares, weights=sample.weight)
         variance = np.maximum(fit_regression(learner, squares, rough=True).held_out, least)
         terms, loadings = dose[:, None], np.array([[1 / scale.unit]])
-        return cls(sample, terms, terms - mean.held_out[:, None], loadings, scale, mean, variance)
+        factors, unvaried = terms - mean.held_out[:, None], _unvaried(learner, dose)
+        return cls(sample, terms, factors, loadings, scale, mean, variance, unvaried)
 
     def __post_init__(self) -> None:
         unexplained = np.average(self.factors[:, 0] ** 2, weights=self.sample.weight)
@@ -80,6 +85,11 @@ class Dose(Treatment):
         return DoseBasis.of(self.sample, self.scale, self.mean.held_out)
 
     @property
+    def _doses(self) -> np.ndarray:
+        assert self.sample.dose is not None
+        return self.sample.dose
+
+    @property
     def _grid(self) -> np.ndarray:
         return self.scale.standardise(self.basis.doses)
 
@@ -89,7 +99,6 @@ class Dose(Treatment):
 
     def scores(self, study: Study, arm: int, versus: int) -> Scores:
         factor, unit = self.factors[:, 0], self.scale.unit
-        never = np.zeros(len(factor), bool)
         return Scores(
             weight=self.sample.weight,
             cluster=self.sample.cluster,
@@ -101,13 +110,18 @@ class Dose(Treatment):
             variance=self.variance * unit**2,
             representer=self.adjustment.residual(factor / self.variance) / unit,
             side=np.where(factor > 0, 1, -1).astype(np.int8),
-            lacks_treated=never,
-            lacks_control=never,
+            lacks_treated=self.unvaried,
+            lacks_control=np.zeros(len(factor), bool),
         )
 
     def outcome_scores(self, study: Study, doses: Sequence[float] | None) -> OutcomeScores:
         terms, knots = self.levels()
         at_doses = offsets_at(terms, knots, doses).T
+        wanted = np.atleast_1d(np.asarray(doses, float))
+        below, above, share = self.gaps(wanted)
+        steps = offsets_at(terms, knots, above) - offsets_at(terms, knots, below)
+        steps = steps @ np.average(study.effects, axis=0, weights=self.sample.weight)
+        may_get = ~self.unvaried[:, None] | np.equal.outer(self._doses, wanted)
         n_curves = self.bend.n_curves if self.bend else 3  # a bend may be too faint to have passed
         return OutcomeScores(
             weight=self.sample.weight,
@@ -116,9 +130,21 @@ class Dose(Treatment):
             inflation=self.adjustment.inflation,
             labels=tuple(np.atleast_1d(np.asarray(doses)).tolist()),
             outcomes=study.baseline[:, None] + study.effects @ at_doses,
-            representers=self.basis.representers(np.atleast_1d(np.asarray(doses, float)), n_curves),
-            available=self._beyond(self.mean.held_out, at_doses[0]) == 0,
+            representers=self.basis.representers(wanted, n_curves),
+            available=may_get & (self._beyond(self.mean.held_out, at_doses[0]) == 0),
+            interpolation_errors=tuple(share * steps**2),
         )
+
+    def gaps(self, doses: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The nearest doses that rows got, below and above each dose, and t (1 - t).
+
+        The response may make its whole step anywhere between those two. At a share t of the way,
+        the mean squared error of a line is then t (1 - t) times the square of that step.
+        """
+        given = np.unique(self._doses)
+        place = np.interp(np.atleast_1d(doses).astype(float), given, np.arange(len(given)))
+        below, above = (given[end(place).astype(np.intp)] for end in (np.floor, np.ceil))
+        return below, above, place % 1 * (1 - place % 1)
 
     def beyond(self, X: np.ndarray, doses: Sequence[float]) -> np.ndarray:
         """(rows, doses) how far each dose lies beyond those that such encoded rows get."""
@@ -130,3 +156,12 @@ class Dose(Treatment):
         departure = doses - mean[:, None]
         slack = np.sqrt(self.variance.mean()) / 2  # the mean is itself an estimate
         return np.maximum(np.maximum(least - departure, departure - most) - slack, 0)
+
+
+def _unvaried(learner: Learner, dose: np.ndarray) -> np.ndarray:
+    """To get any dose but the commonest is an arm, which some rows may lack."""
+    values, counts = np.unique(dose, return_counts=True)
+    if counts.max() < MASS * len(dose):
+        return np.zeros(len(dose), bool)
+    other = dose != values[counts.argmax()]
+    return lacks_arm(fit_probability(learner, other), other, learner.sample.cluster)

@@ -127,6 +127,7 @@ class OutcomeScores(_ByRow):
     outcomes: np.ndarray  # (n, K), fitted without the row
     representers: np.ndarray  # (n, K): for arms, 1 / e in the row's own and 0 in the others
     available: np.ndarray  # (n, K) bool: whether comparable rows got it
+    interpolation_errors: tuple[float, ...] = ()  # squared, of the mean at a dose that no row got
 
     @cached_property
     def values(self) -> np.ndarray:

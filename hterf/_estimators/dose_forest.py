@@ -53,9 +53,14 @@ class DoseForest(EffectForest):
         weights = (offsets[1:] - offsets[0]).T ** 2
         variance = fitted.combine(lambda term: term.squared_error(cells, self.n_jobs), weights)
         study = self._study()
-        beyond = cast(Dose, study.treatment).beyond(self._encode(X), doses)
+        dose = cast(Dose, study.treatment)
+        beyond = dose.beyond(self._encode(X), doses)
         # There the response may stray by as much as the noise, for each standard deviation.
         variance += study.residual.var() * (beyond[:, 1:] ** 2 + beyond[:, :1] ** 2)
+        below, above, share = dose.gaps(doses)
+        lower, upper = np.hsplit(self._predict_outcomes(X, np.append(below, above)), 2)
+        between = share * (upper - lower) ** 2
+        variance += between[:, 1:] + between[:, :1]
         gain = outcomes[:, 1:] - outcomes[:, :1]
         return model.interval_around(gain, np.sqrt(variance), level, fitted)
 

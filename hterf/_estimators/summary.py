@@ -89,7 +89,10 @@ def overlap(estimator: Any) -> list[Block]:
     if pairs[0].chances is None:
         unexplained = np.average(pairs[0].factor ** 2, weights=sample.weight)
         share = min(unexplained / np.cov(sample.dose, aweights=sample.weight, ddof=0), 1)
-        return [f"Overlap: X leaves {share:.0%} of the {sample.assigned}'s variance unexplained."]
+        text = f"Overlap: X leaves {share:.0%} of the {sample.assigned}'s variance unexplained."
+        if unvaried := pairs[0].unmatched_share:
+            text += f"\n{unvaried:.1%} of rows have no comparable row at another value of it."
+        return [text]
     source, lines = "estimated" if sample.propensity is None else "given", []
     for label, scores in zip(sample.treatments[1:], pairs):
         low, high = (f"{value:.3g}" for value in np.quantile(scores.chances[:, 1], [0, 1]))

@@ -95,6 +95,8 @@ def mean_outcome(scores: OutcomeScores, position: int) -> Statistic:
         raise NotEstimable(f"{unmatched:.0%} of the rows have no comparable row that got it")
     value, shifts = weighted_mean(scores.values[:, position], weight, cluster)
     allowance = unmatched**2 * row_variance(scores, scores.outcomes[:, position])
+    if scores.interpolation_errors:
+        allowance += scores.interpolation_errors[position]
     degrees = degrees_of_freedom(weight * scores.representers[:, position], cluster)
     errors = jackknife_errors(shifts, scores.inflation)
     return Statistic(value, errors, allowance, degrees, unmatched)
@@ -138,7 +140,10 @@ def _mean(scores: Scores, target: str, fitted: Floats, signs: tuple[int, int]) -
 def row_variance(scores: Scores | OutcomeScores, fitted: Floats) -> float:
     """That of one row's outcome and fit, which the mean of unmatched rows is taken to have."""
     centered = fitted - np.average(fitted, weights=scores.weight)
-    return float(np.average(scores.residual**2 + centered**2, weights=scores.weight))
+    squares = scores.residual**2
+    if isinstance(scores, Scores) and scores.chances is None:  # a slope is y over the dose
+        squares = squares / np.average(scores.variance, weights=scores.weight)
+    return float(np.average(squares + centered**2, weights=scores.weight))
 
 
 def check_choice(value: str, choices: tuple[str, ...], name: str) -> None:
@@ -163,9 +168,9 @@ def _unmatched_shares(scores: Scores, target: str) -> tuple[float, float]:
 def check_overlap(scores: Scores, target: str, targets: tuple[str, ...]) -> tuple[float, float]:
     """Refuse a target that the rows cannot speak for, or return `_unmatched_shares`."""
     check_choice(target, targets, "target")
+    no_arms = scores.chances is None
     for side, name in ((1, "treated"), (-1, "control")):
         if side not in scores.side:
-            no_arms = scores.chances is None
             raise NotEstimable("its doses hardly vary" if no_arms else f"it has no {name} rows")
     shares = _unmatched_shares(scores, target)
     if max(shares) > MAX_UNMATCHED_SHARE:
@@ -175,8 +180,9 @@ def check_overlap(scores: Scores, target: str, targets: tuple[str, ...]) -> tupl
             if max(_unmatched_shares(scores, other)) <= MAX_UNMATCHED_SHARE
         ]
         unmatched = min(sum(shares), 1)  # with no overlap at all, a row can be in both tails
+        sides, other = ("doses", "at another dose") if no_arms else ("arms", "in the other arm")
         raise NotEstimable(
-            f'the arms overlap too little for target="{target}", as {unmatched:.0%} of that '
-            f"population has no comparable row in the other arm. Use {' or '.join(usable)}"
+            f'the {sides} overlap too little for target="{target}", as {unmatched:.0%} of that '
+            f"population has no comparable row {other}. Use {' or '.join(usable)}"
         )
     return shares

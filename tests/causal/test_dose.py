@@ -72,3 +72,30 @@ def test_intervals_widen_at_doses_that_such_rows_never_get():
 def test_a_dose_that_x_decides_is_refused():
     with pytest.raises(ValueError, match="all but decide the treatment"):
         fit(X[:, 0] + X[:, 1] ** 2, NOISE)
+
+
+def test_a_dose_between_those_that_rows_got_has_a_wide_interval():
+    dose = np.where(DRAW < 0.5, 0, 20 * DRAW - 5)  # none between 0 and 5
+    forest = fit(dose, 3 * (dose > 0) + 0.1 * dose + NOISE)
+    curve = forest.dose_response([0, 2.5, 10])
+    assert curve[2.5].lower < 3.25 < curve[2.5].upper
+    assert max(curve[0].std_error, curve[10].std_error) < 0.1
+    (lower, upper), given = forest.predict_gain_interval(X[:1], [0, 2.5, 10])[0]
+    assert lower < 3.25 < upper
+    assert np.ptp(given) < 1
+
+
+def test_rows_that_all_get_one_dose_are_given_no_slope():
+    dose = np.where(X[:, 0] > 0, 2 * DRAW, 0)
+    forest = fit(dose, dose + X[:, 0] + NOISE)
+    with pytest.raises(ValueError, match=r'(4\d|50)% .* at another dose\. Use target="overlap"'):
+        forest.average_effect()
+    assert forest.average_effect("overlap").estimate == pytest.approx(1, abs=0.12)
+    assert not forest.policy(doses=[0, 0.5]).assign(X)[X[:, 0] < -0.2].any()
+
+
+def test_the_allowance_for_unmatched_rows_follows_the_unit_of_the_dose():
+    dose = np.where(X[:, 0] > -1.5, 2 * DRAW, 0)
+    plain, scaled = (fit(unit * dose, dose + NOISE).average_effect() for unit in (1, 1024))
+    assert plain.unmatched_share > 0.03
+    assert 1024 * scaled.std_error == pytest.approx(plain.std_error)
