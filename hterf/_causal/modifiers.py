@@ -9,11 +9,13 @@ import numpy as np
 
 from hterf._causal.backfit import Fitted, widened
 from hterf._causal.centering import Centering, center
+from hterf._causal.scores import Scores
 from hterf._forest.grow import Plan
 from hterf._forest.targets import Scale
 from hterf._learner.effect import fit_effect, fit_pilot
 from hterf._learner.learner import Learner
-from hterf._learner.mean import fit_mean
+from hterf._learner.mean import fit_mean, fit_regression
+from hterf._learner.problem import Problem
 from hterf._learner.spread import fit_spread
 from hterf._scoring.model import Outcomes, SumModel, Term
 
@@ -33,8 +35,7 @@ def fit_given_modifiers(centering: Centering, columns: list[int], plan: Plan) ->
 
     effects, terms, held_out = [], [], []
     for scores in by_effect:
-        level, unit = by_score = Scale.of(scores.values, scores.weight)
-        problem = learner.problem(by_score.standardise(scores.values))
+        problem, (level, unit) = _problem_of(learner, scores)
         pilot = fit_pilot(learner, problem, mean)
         effect = fit_effect(learner, problem, mean, pilot, plan)
         spread = fit_spread(learner, problem, effect.fit, pilot, unit)
@@ -47,3 +48,20 @@ def fit_given_modifiers(centering: Centering, columns: list[int], plan: Plan) ->
     outcomes = Outcomes(baseline, arms[:, 1:], low, high)
     model = SumModel(tuple(terms), arms[1:, 1:], outcomes if has_arms else None)
     return Fitted(model, study, effects, np.column_stack(held_out))
+
+
+def _problem_of(learner: Learner, scores: Scores) -> tuple[Problem, Scale]:
+    """A problem whose solution, on that scale, is the mean effect given the learner's columns."""
+    if scores.first_stage is None:
+        scale = Scale.of(scores.values, scores.weight)
+        return learner.problem(scale.standardise(scores.values)), scale
+    # Among compliers, E[reduced form - level x first stage] = E[first stage] (effect - level).
+    reduced_form, first_stage = (part.values for part in scores.parts)
+    level = float(np.average(scores.effect, weights=scores.weight * scores.variance))
+    rest, strength = reduced_form - level * first_stage, fit_regression(learner, first_stage)
+    unit, size = (
+        float(np.sqrt(np.average(each**2, weights=scores.weight)))
+        for each in (rest, strength.held_out)
+    )
+    problem = learner.problem(rest / (unit or np.inf), strength.held_out / size)
+    return problem, Scale(level, unit / size)

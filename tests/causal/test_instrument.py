@@ -54,3 +54,11 @@ def test_a_bias_that_varies_is_not_taken_for_an_effect_that_does():
     assert forest.predict(X).std() < 0.25  # the bias has 1.2
     lower, upper = forest.predict_interval(X).T
     assert np.mean((lower < 1) & (upper > 1)) > 0.9
+
+
+def test_the_effect_given_modifiers_is_over_the_compliers():
+    taken = OFFERED & (np.where(X[:, 0] > 0, -0.84, 0.84) < HIDDEN)  # 80% and 20% comply
+    y = taken * (np.where(X[:, 0] > 0, 1, 3) + X[:, 1]) + (HIDDEN + NOISE) / 2
+    forest = InstrumentalForest(30, modifiers=[1], random_state=0)
+    forest.fit(X, y, taken, instrument=OFFERED)
+    assert np.mean((forest.predict(X) - 1.4 - X[:, 1]) ** 2) < 0.04  # over everyone it is 2
