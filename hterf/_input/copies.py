@@ -1,16 +1,18 @@
-"""Refuse a column of X that is a monotone copy of the outcome or of an amount of treatment."""
+"""Refuse columns of X that give away the outcome or an amount of treatment."""
 
 import numpy as np
 
 from hterf._input.column_types import FEW_LEVELS
 from hterf._input.schema import Schema
 from hterf._input.screening import spread
+from hterf._input.values import show_all
 
 # Last month's outcome, correlated at 0.999, keeps the order of 30 rows once in some hundreds of
 # samples. If a column is exactly linear in it, few of the 30 need have an uncommon value.
 _ROWS_IN_ORDER, _ROWS_IN_LINE = 30, 3
 # Rounding cuts between neighbouring values. Kinds of row that truly differ leave a wider gap.
 _WIDE_GAP = 10  # beyond the least gap, in mean gaps between rows
+_ROUNDING = 1e-4  # of the outcome's spread: what a file's six digits can leave of a formula
 
 
 def check_copies(
@@ -29,6 +31,27 @@ def check_copies(
                 "formula: one of the two gives away the other in every row. Drop it from X, with "
                 "anything else measured after the treatment."
             )
+
+
+def check_sums(schema: Schema, X: np.ndarray, y: np.ndarray) -> None:
+    """Refuse an outcome that is exactly linear in X, as a change is in before and after."""
+    few = spread(np.arange(len(y)))
+    X, y = X[few], y[few]
+    with np.errstate(all="ignore"):
+        X, y = ((each - each.mean(axis=0)) / each.std(axis=0) for each in (X, y))
+    columns = np.flatnonzero(np.isfinite(X).all(axis=0) & (schema.n_levels == 0))
+    # With few distinct outcomes for each column, an exact fit proves nothing.
+    if len(np.unique(y)) < 2 * len(columns) + _ROWS_IN_ORDER or not np.isfinite(y).all():
+        return
+    X = X[:, columns]
+    slopes = np.linalg.lstsq(X.T @ X, X.T @ y)[0]
+    if np.std(y - X @ slopes) < _ROUNDING:
+        names = [schema.names[k] for k in columns[np.abs(slopes) > _ROUNDING]]
+        raise ValueError(
+            f"The outcome is a weighted sum of the columns {show_all(names)} of X in every row, "
+            "which leaves the treatment nothing to explain. Drop those that were measured after "
+            "the treatment."
+        )
 
 
 def _may_be_in_order(low: np.ndarray, high: np.ndarray, n_levels: np.ndarray) -> np.ndarray:

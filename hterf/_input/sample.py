@@ -12,7 +12,7 @@ from hterf._input import checks
 from hterf._input.adoption import check_adoption
 from hterf._input.calibration import check_propensity
 from hterf._input.column import as_label
-from hterf._input.copies import check_copies
+from hterf._input.copies import check_copies, check_sums
 from hterf._input.features import read_features
 from hterf._input.leaks import check_separation
 from hterf._input.propensity import read_propensity
@@ -333,6 +333,7 @@ def _check_columns(sample: Sample, screen: Screen) -> None:
     ):
         if values is not None:
             check_copies(schema, X, values.astype(np.float64, copy=False), cluster, role)
+    check_sums(schema, X, sample.y)
     if sample.propensity is None:
         treated = sample.treated if sample.dose is None else sample.dose > sample.dose.min()
         check_adoption(schema, X, treated, cluster, screen, sample.assigned)

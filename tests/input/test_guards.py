@@ -16,6 +16,7 @@ W = RNG.integers(2, size=N)
 Y = X["a"].to_numpy() + W + RNG.normal(size=N)
 U = RNG.random(N)
 ROW = np.arange(N)
+SINCE = np.random.default_rng(1).normal(size=N)  # what changed in a month, which X does not hold
 
 
 def every_study(X, y, w, **design):
@@ -62,8 +63,8 @@ def test_so_is_a_flag_for_any_spending():
 @pytest.mark.parametrize(
     ("column", "y"),
     [
-        (Y + 0.045 * Y.std() * X["b"], Y),  # correlated at 0.999
-        ((Y + 0.045 * Y.std() * X["b"]).round(), Y.round()),
+        (Y + 0.045 * Y.std() * SINCE, Y),  # correlated at 0.999
+        ((Y + 0.045 * Y.std() * SINCE).round(), Y.round()),
         (ROW % 3, 100 * (ROW % 3) + Y),
         ((Y > 1) & (U < 0.3), Y > 1),
         (np.sort(Y)[-4] < Y, Y),
@@ -263,3 +264,15 @@ def test_honest_samples_are_seldom_refused_or_clustered(randomised):
         except ValueError as refusal:
             touched.append((seed, str(refusal)))
     assert len(touched) <= 2, touched
+
+
+def test_a_change_is_refused_beside_both_before_and_after():
+    before = 70 + 10 * SINCE
+    for read in every_study(X.assign(before=before, after=(before + Y).round(4)), Y, W):
+        with pytest.raises(ValueError, match="sum of the columns 'before', 'after' of X"):
+            read()
+
+
+def test_an_outcome_without_noise_is_taken_if_the_treatment_has_a_part_in_it():
+    for read in every_study(X, (X["a"] - X["b"] + 0.01 * W).to_numpy(), W):
+        assert len(read().y) == N
