@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from datetime import timedelta
 from importlib import import_module
 from numbers import Real
 from typing import Any
@@ -255,6 +256,8 @@ def _plain(value: Any) -> Any:
             return value if math.isfinite(value) else str(value)
         case None | int() | str():
             return value
+        case timedelta():
+            return str(value)
         case Mapping():
             return {str(key): _plain(item) for key, item in value.items()}
         case list() | tuple() | range() | np.ndarray(ndim=1):

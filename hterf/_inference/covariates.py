@@ -130,6 +130,8 @@ def design_of(sample: Sample, columns: Any, rows: Codes) -> Design:
     terms: list[tuple[str, np.ndarray]] = []
     level_names, level = [""], np.zeros(len(rows), np.intp)
     largest = max(covariates, key=lambda each: len(each[0].levels), default=None)
+    # Columns that are missing in the same rows share one term for that.
+    gaps = {np.isnan(largest[1][rows]).tobytes()} if largest and largest[0].levels else set()
     for covariate in covariates:
         column, values = covariate[0], covariate[1][rows]
         if column.kind != "category":
@@ -140,6 +142,9 @@ def design_of(sample: Sample, columns: Any, rows: Codes) -> Design:
                 order, level_names, level = order + names, names, codes
                 continue
             added = [(names[code], codes == code) for code in range(1, len(names))]
+        if (missing := np.isnan(values)).any() and missing.tobytes() in gaps:
+            added = added[:-1]
+        gaps.add(missing.tobytes())
         order, terms = order + [name for name, _ in added], terms + added
     if len(order) > len(rows):
         raise ValueError(f"columns gives {len(order):,} terms for {len(rows):,} rows. Name fewer.")

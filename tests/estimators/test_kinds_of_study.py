@@ -111,3 +111,10 @@ def test_score_prefers_the_model_that_finds_the_effect(name):
             for columns in (None, [1])
         )
     assert whole["test_score"].sum() > blind["test_score"].sum()
+
+
+def test_a_file_names_a_horizon_that_is_a_duration(tmp_path):
+    days = (10 * TIME).astype("timedelta64[D]")
+    fitted = forest("censored", horizon=np.timedelta64(20, "D"))
+    fitted.fit(X, days, DATA.w, event=LUCK < 0.9).save(tmp_path / "model")
+    assert hterf.load(tmp_path / "model").metadata["parameters"]["horizon"].startswith("20 days")

@@ -222,3 +222,12 @@ def test_few_clusters_set_the_degrees_of_freedom():
     result = fit(*trial(2400), groups=np.arange(2400) % 12).average_effect()
     assert 10 < result.degrees_of_freedom <= 11
     assert result.upper - result.estimate > 2.2 * result.std_error
+
+
+def test_columns_that_are_missing_together_share_a_term():
+    X, y, treated = trial(600)
+    frame = pd.DataFrame({"a": X[:, 1], "b": X[:, 2], "side": np.where(X[:, 0] < 0, "l", "r")})
+    frame.loc[:59] = None
+    forest = fit(frame, y, treated)
+    assert list(forest.linear_projection(["a", "b"])) == ["(intercept)", "a", "a is missing", "b"]
+    assert list(forest.linear_projection())[1:] == ["a", "b", "side = r", "side is missing"]
