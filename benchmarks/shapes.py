@@ -17,10 +17,10 @@ def binary_columns(n_rows, n_columns):
     return replace(data, X=(data.X > 0.5).astype(np.float64))
 
 
-def many_levels(n_rows, n_columns):
-    """Every other column becomes a category of 200 levels, labelled in a random order."""
+def many_levels(n_rows, n_columns, n_levels=200):
+    """Every other column becomes a category, whose levels are labelled in a random order."""
     data = plain(n_rows, n_columns)
-    labels = np.array([f"level {index}" for index in np.random.default_rng(1).permutation(200)])
+    labels = np.array([f"level {k}" for k in np.random.default_rng(1).permutation(n_levels)])
     X = pd.DataFrame(data.X).add_prefix("x")
     for name in X.columns[::2]:
         X[name] = pd.Categorical(labels[(X[name] * len(labels)).astype(int)])
@@ -48,11 +48,11 @@ def sorted_rows(n_rows, n_columns):
     return replace(data, X=data.X[order], y=data.y[order], treatment=data.treatment[order])
 
 
-def two_valued_outcome(n_rows, n_columns):
+def two_valued_outcome(n_rows, n_columns, rate=0.2):
     """The outcome passes a mark that a further column moves, so the effect is also a ratio."""
     data = plain(n_rows, n_columns)
     y = data.y + 3 * data.X[:, 2]
-    return replace(data, y=(y > np.quantile(y, 0.8)).astype(np.float64))
+    return replace(data, y=(y > np.quantile(y, 1 - rate)).astype(np.float64))
 
 
 def heavy_tails(n_rows, n_columns):

@@ -16,7 +16,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import shapes
-from calls import calls
 from peers import PEERS, EconML, Grf, Hterf, Ydf
 from report import best_time, duration, hardware, print_header, print_row, timed, times
 from threadpoolctl import threadpool_limits
@@ -262,7 +261,6 @@ SECTIONS = {
     "columns": columns,
     "scoring": scoring,
     "frames": frames,
-    "calls": calls,
 }
 
 
