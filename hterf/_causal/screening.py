@@ -21,6 +21,7 @@ MOST_ROWS = 1 << 14  # that are screened; the bias that they miss is small besid
 MOST_GRIDS = 1200  # of each number of columns, to bound the time
 SCREENED_BITS, ROWS_PER_CELL = 10, 4
 MOST_INDICATORS = 32  # of a category among the lines; one with more levels is a block of its own
+CACHED_CELLS = 1 << 16  # so many values stay in the processor's cache between passes
 MEDIAN = 1 << 15  # of quantiles in 16 bits
 SECONDS = {"hour": 3_600, "day": 86_400}
 
@@ -45,13 +46,17 @@ class Screen:
         for column, described in zip(sample.X.T, sample.schema.columns):
             if described.kind == "datetime":
                 self.columns += _calendar(column)
-        screened = np.array([column[self.rows] for column in self.columns])
-        order = np.argsort(screened, axis=1)
-        self.sorted = np.take_along_axis(screened, order, axis=1)
-        self.n_values = len(self.rows) - (self.sorted[:, 1:] == self.sorted[:, :-1]).sum(axis=1)
-        self.quantiles = np.empty(screened.shape, np.uint16)
-        for quantiles, places, values in zip(self.quantiles, order, self.sorted):
-            quantiles[places] = _quantiles(values, values)
+        self.screened = np.array([column[self.rows] for column in self.columns])
+        self.quantiles = np.empty(self.screened.shape, np.uint16)
+        self.n_values = np.empty(len(self.screened), np.intp)
+        untied = _quantiles(self.rows, self.rows)
+        for place, values in enumerate(self.screened):
+            order = values.argsort()
+            values = values[order]
+            n_ties = np.count_nonzero(values[1:] == values[:-1])
+            tied = n_ties or np.isnan(values[-1])
+            self.quantiles[place, order] = _quantiles(values, values) if tied else untied
+            self.n_values[place] = len(values) - n_ties
 
     def candidates(self, factors: np.ndarray, residual: np.ndarray) -> Iterator[Candidate]:
         """The blocks that stand out on the screened rows, or that only all the rows can judge."""
@@ -69,7 +74,7 @@ class Screen:
             codes = [_bits(self.quantiles[searched], k, size, n_bits) for k in range(size)]
             rows = np.resize(np.arange(size), 3)  # a repeated column adds no bits
             z = largest_z(
-                np.vstack(codes).astype(np.uint16),
+                np.vstack(codes),
                 np.ascontiguousarray(grids[:, rows] + rows * len(searched)),
                 sums,
                 n_bits,
@@ -99,7 +104,7 @@ class Screen:
         n_bits = min(_finest(len(self.sample.y)), 16 * len(columns))
         cuts, cell = _first_cuts(self.quantiles[columns], factors), 0
         for place, (column, cut) in enumerate(zip(columns, cuts)):
-            quantiles = _quantiles(self.sorted[column], self.columns[column])
+            quantiles = _quantiles(np.sort(self.screened[column]), self.columns[column])
             quantiles = np.interp(quantiles, [0, cut, 2 * MEDIAN], [0, MEDIAN, 2 * MEDIAN])
             cell += _bits(quantiles.astype(np.intp), place, len(columns), n_bits)
         finest = np.bincount(cell, minlength=1 << n_bits)
@@ -112,24 +117,28 @@ class Screen:
     def _lines(self, sums: np.ndarray, residual: np.ndarray) -> Iterator[Candidate]:
         """Many weak columns hide from every grid, but not from one regression on them all."""
         least_z = _least_z(2 * (sums.shape[1] - 2))
+        sample, n_levels = self.sample, self.sample.schema.n_levels
+        batches = np.array_split(range(len(n_levels)), 1 + self.screened.size // CACHED_CELLS)
         for bent in (False, True):
-            direction = self._design(self.rows, bent).separately_fitted(residual)
+            parts = (
+                _design(self.screened[batch].T, n_levels[batch], sums[:, 0], bent)
+                for batch in batches
+            )
+            direction = sum(part.separately_fitted(residual) for part in parts)
             error = np.sqrt(sums[:, 0] @ direction**2)
             if np.abs(direction @ sums[:, 2:]).max() > least_z * error:
-                yield Candidate([self._design(slice(None), bent)], least_z)
+                yield Candidate([_design(sample.X, n_levels, sample.weight, bent)], least_z)
 
-    def _design(self, rows: np.ndarray | slice, bent: bool) -> Lines:
-        """The numbers and the indicators of small categories; or else the numbers' squares."""
-        X, n_levels = self.sample.X[rows], self.sample.schema.n_levels
-        weight, ordered = self.sample.weight[rows], np.flatnonzero(n_levels == 0)
-        weight = weight / weight.mean()
-        numbers = X[:, ordered]
-        numbers = _standardised(np.where(np.isfinite(numbers), numbers, np.nan), weight)
-        if bent:
-            return Lines(_standardised(numbers**2, weight), weight)
-        small = np.flatnonzero((n_levels > 0) & (n_levels <= MOST_INDICATORS))
-        indicators = [X[:, [column]] == np.arange(1, n_levels[column]) for column in small]
-        return Lines(np.hstack([numbers, *(_standardised(x, weight) for x in indicators)]), weight)
+
+def _design(X: np.ndarray, n_levels: np.ndarray, weight: np.ndarray, bent: bool) -> Lines:
+    """The numbers and the indicators of small categories; or else the numbers' squares."""
+    weight = weight / weight.mean()
+    numbers = _standardised(X[:, n_levels == 0], weight)
+    if bent:
+        return Lines(_standardised(numbers**2, weight), weight)
+    small = np.flatnonzero((n_levels > 0) & (n_levels <= MOST_INDICATORS))
+    indicators = [X[:, [column]] == np.arange(1, n_levels[column]) for column in small]
+    return Lines(np.hstack([numbers, *(_standardised(x, weight) for x in indicators)]), weight)
 
 
 def _least_z(n_tests: float) -> float:
@@ -178,12 +187,12 @@ def _bits(quantiles: np.ndarray, place: int, n_columns: int, n_bits: int) -> np.
     targets = range(n_bits - 1 - place, -1, -n_columns)
     top = np.arange(1 << len(targets))
     table = sum((top >> k & 1) << target for k, target in enumerate(reversed(targets)))
-    return np.take(table, quantiles >> 16 - len(targets))
+    return np.asarray(table, quantiles.dtype)[quantiles >> 16 - len(targets)]
 
 
 def _standardised(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Columns of mean 0 and variance 1 or 0, with missing values at the mean."""
-    present = ~np.isnan(values)
+    """Columns of mean 0 and variance 1 or 0, with missing and infinite values at the mean."""
+    present = np.isfinite(values)
     values = np.where(present, values, 0.0)
     values /= np.abs(values).max(axis=0, initial=1e-300)  # so that no square overflows
     values -= weight @ values / (weight @ present + 1e-300)
