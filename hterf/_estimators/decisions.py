@@ -124,7 +124,7 @@ class Decisions(Inference):
         """Find the few readable rules that maximise the mean of value x effect - cost.
 
         The search is over doubly robust scores, and 64 or more cuts of each column. It is exact
-        to depth 2; a deeper tree grows two levels at a time.
+        to depth 2, on up to 100 columns; a deeper tree grows two levels at a time.
 
         Parameters
         ----------

@@ -13,7 +13,9 @@ from hterf._kernels.two_way import best_children
 from hterf._scoring.rules import Rule, satisfying
 from hterf._scoring.threads import map_threads
 
-FEW = 10  # columns that a greedy search tries first in a pair, so that its time is linear in them
+# Beyond so many columns, only those that split best alone are tried at the root, so that the time
+# is linear in the columns. A greedy search always tries few.
+EXACT_COLUMNS, FEW = 100, 10
 CELLS_PER_WALK = 16  # tabulating so many takes about as long as a walk down a tree
 
 
@@ -59,12 +61,14 @@ class TreeSearch:
             return [()]
         prices = np.array([self.price * math.log(len(columns) * len(c.path)) for c in columns])
 
-        def search(bins: np.ndarray, path: np.ndarray, among: list[Binned], at: Floats) -> Any:
+        def search(
+            bins: np.ndarray, path: np.ndarray, among: list[Binned], at: Floats, of: Floats
+        ) -> Any:
             tables = [column.bins for column in among], [column.path for column in among]
-            return best_children(bins, path, *tables, at, statistics, self.fewest, self.squared)
+            return best_children(bins, path, *tables, at, of, self.fewest, self.squared)
 
-        def alone(among: list[Binned], at: Floats) -> np.void:
-            return search(np.zeros(len(X), np.uint8), np.zeros(1, np.int16), among, at)[0, 0]
+        def alone(among: list[Binned], at: Floats, of: Floats) -> np.void:
+            return search(np.zeros(len(X), np.uint8), np.zeros(1, np.int16), among, at, of)[0, 0]
 
         def parts(rule: Rule, rows: Mask, best: np.void) -> list[Rule]:
             if best["column"] < 0:
@@ -72,16 +76,21 @@ class TreeSearch:
             condition = columns[best["column"]].condition(best["step"], rows)
             return [(*rule, condition), (*rule, condition.opposite())]
 
-        stump = alone(columns, prices)
+        stump = alone(columns, prices, statistics)
         best, rules = stump["worth"], parts((), everyone, stump)
         if not deeper or (self.greedy and len(rules) > 1):
             return rules
         roots = list(range(len(columns)))
-        if self.greedy:
-            roots = sorted(roots, key=lambda j: -alone([columns[j]], np.zeros(1))["worth"])[:FEW]
+        n_roots = FEW if self.greedy else max(FEW, EXACT_COLUMNS**2 // len(columns))
+        if n_roots < len(roots):
+            centered = statistics.copy()
+            if not self.squared:  # or a split after which the same arm is best would be worth 0
+                centered[:, 1:] -= statistics[:, 1:].mean(axis=0)
+            roots.sort(key=lambda j: -alone([columns[j]], np.zeros(1), centered)["worth"])
+            del roots[n_roots:]
         work = len(roots) * X.size / CELLS_PER_WALK
         tables = map_threads(
-            lambda j: search(columns[j].bins, columns[j].path, columns, prices),
+            lambda j: search(columns[j].bins, columns[j].path, columns, prices, statistics),
             roots,
             self.n_jobs,
             work,

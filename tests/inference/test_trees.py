@@ -118,3 +118,12 @@ def test_a_tighter_condition_replaces_a_looser_one():
     assert describe((loose, tight.opposite()), SCHEMA) == "x <= 1 and x > 0"
     gaps = Condition(0, 0.0, takes_missing=True)
     assert describe((loose, gaps), SCHEMA, complete=True) == "x <= 1 and (x <= 0 or missing)"
+
+
+def test_among_many_columns_the_root_is_one_whose_split_alone_changes_no_arm():
+    X = np.random.default_rng(0).integers(2, size=(1_000, 150)).astype(float)
+    gain = np.where(X[:, 120] * X[:, 140], 1.0, -2.0)  # below 0 on both sides of any one split
+    schema = Schema(tuple(Column(f"x{j}", "number") for j in range(150)), True)
+    search = TreeSearch(schema, 1, 1, price=1e-9)
+    leaf = locate(search.leaves(X, np.column_stack([np.ones(len(X)), gain]), 2), X)
+    assert ((np.bincount(leaf, gain) > 0)[leaf] == (gain > 0)).all()
