@@ -6,6 +6,7 @@ that, so that arms which are alike share their rows.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -75,8 +76,8 @@ class Arms(Treatment):
             variance=variance,
             representer=self.adjustment.among(side != 0, factor / variance),
             side=side,
-            lacks_treated=lacks_arm(chances[:, 1], side > 0, sample.cluster),
-            lacks_control=lacks_arm(chances[:, 0], side < 0, sample.cluster),
+            lacks_treated=self._lacking[arm],
+            lacks_control=self._lacking[versus],
             chances=chances,
             control_outcome=study.baseline + study.effects @ levels[versus],
             outcome_gap=float(high - low) if two_valued else None,
@@ -86,10 +87,6 @@ class Arms(Treatment):
         sample = self.sample
         flags = sample.arm[:, None] == np.arange(len(sample.treatments))
         representers = flags / np.maximum(self.propensity, NEVER)
-        lacking = [
-            lacks_arm(chance, flag, sample.cluster)
-            for chance, flag in zip(self.propensity.T, flags.T)
-        ]
         return OutcomeScores(
             weight=sample.weight,
             cluster=sample.cluster,
@@ -98,8 +95,16 @@ class Arms(Treatment):
             labels=sample.treatments,
             outcomes=study.baseline[:, None] + study.effects @ self.levels()[0].T,
             representers=representers / np.average(representers, axis=0, weights=sample.weight),
-            available=~np.column_stack(lacking),
+            available=~np.column_stack(self._lacking),
         )
+
+    @cached_property
+    def _lacking(self) -> list[np.ndarray]:
+        """For each arm, the rows that have no comparable row in it."""
+        return [
+            lacks_arm(np.maximum(chance, NEVER), self.sample.arm == arm, self.sample.cluster)
+            for arm, chance in enumerate(self.propensity.T)
+        ]
 
 
 def _terms(n_arms: int) -> np.ndarray:

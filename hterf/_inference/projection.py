@@ -11,6 +11,7 @@ memory are then linear in the rows and in those levels.
 import math
 from collections.abc import Iterator
 from copy import replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -33,7 +34,7 @@ from hterf._inference.estimates import (
 from hterf._inference.tables import Estimates
 from hterf._input.values import show
 
-CLUSTERS_PER_BATCH = 4096
+BATCH = 4096  # rows or clusters
 
 
 def linear_projection(
@@ -44,8 +45,9 @@ def linear_projection(
     usable = _usable_levels(scores, design.level)
     if not usable.any():
         raise NotEstimable("no level has both arms, in more than one row or cluster")
-    rows = usable[design.level]
-    scores, design = scores.take(rows), design.take(rows)
+    if not usable.all():
+        rows = usable[design.level]
+        scores, design = scores.take(rows), design.take(rows)
     part = scores.parts[0]
     weight, gradient, noise = _moments(part, target)
     hessian = _moments(scores.parts[1], target)[1] if len(scores.parts) == 2 else weight
@@ -139,7 +141,9 @@ class LinearFit:
         level_shift = _incidence(cell, rows, 1 / rest[cell])
 
         def with_level_shift(values: Floats) -> Floats:
-            return values + self.hessian[:, None] * (level_shift @ values)[cell]
+            shifted = (level_shift @ values)[cell]
+            shifted *= self.hessian[:, None]
+            return np.add(shifted, values, out=shifted)
 
         weighted = self.hessian[:, None] * self.basis
         shifts = self._slope_shifts(with_level_shift(weighted), with_level_shift(residual[:, None]))
@@ -160,7 +164,7 @@ class LinearFit:
         variances = self._by_level(np.abs(noise)).power(2)
         squares = _plus_first(variances.power(2).sum(axis=1))
         of_levels = _plus_first(variances.sum(axis=1)) ** 2 / squares - 1
-        of_terms = [degrees_of_freedom(each * noise, self.cluster) for each in self._influences()]
+        of_terms = [degrees_of_freedom(each * noise, self.cluster) for each in self._influences]
         return np.concatenate([of_levels.clip(1, self.cluster.max()), of_terms])
 
     def relative_errors(self, noise: Floats) -> Floats:
@@ -169,13 +173,13 @@ class LinearFit:
         of_terms = [
             np.linalg.norm(cluster_totals(noise * each**2, self.cluster))
             / abs(self.hessian @ each**2)
-            for each in self._influences()
+            for each in self._influences
         ]
         return np.concatenate([of_levels, of_terms])
 
     def n_averages(self) -> Floats:
         """The variance of each coefficient, if each average that it compares has variance 1."""
-        of_terms = [np.abs(each * self.hessian).sum() ** 2 / 2 for each in self._influences()]
+        of_terms = [np.abs(each * self.hessian).sum() ** 2 / 2 for each in self._influences]
         return np.concatenate([_plus_first(np.ones(len(self.totals))), of_terms])
 
     def _solve(self, gradient: Floats) -> tuple[Floats, Floats]:
@@ -186,6 +190,7 @@ class LinearFit:
     def _by_level(self, values: Floats) -> sparse.csr_array:
         return _incidence(self.level, self.cluster, values / self.totals[self.level])
 
+    @cached_property
     def _influences(self) -> Floats:
         """(terms, rows): the other terms' coefficients are this times the gradient."""
         return self.to_terms @ self.inverse @ self.basis.T
@@ -194,7 +199,7 @@ class LinearFit:
         """(clusters, terms): (I - V'U)^-1 V'r = V' (I - UV')^-1 r, by the smaller system."""
         shifts = np.empty((self.cluster.max() + 1, self.basis.shape[1]))
         for clusters, rows in _equal_clusters(self.cluster):
-            dual = (self.basis[rows] @ self.inverse).mT
+            dual = np.tensordot(self.basis[rows], self.inverse, 1).mT
             tall = rows.shape[1] > shifts.shape[1]
             hat = dual @ weighted[rows] if tall else weighted[rows] @ dual
             system = np.eye(hat.shape[1]) - hat
@@ -211,7 +216,11 @@ class LinearFit:
 def _triangle(centered: Floats, hessian: Floats, design: Design) -> Floats:
     """R of the QR factorization. Its diagonal is the part of a term that earlier ones leave."""
     root = np.sqrt(np.abs(hessian) / np.abs(hessian).max())
-    triangle = np.asarray(np.linalg.qr(centered * root[:, None], mode="r"))
+    # The batches' triangles have the same R as the rows, and a batch stays in the cache.
+    size = max(BATCH, 8 * centered.shape[1])
+    batches = (slice(start, start + size) for start in range(0, len(root), size))
+    stacked = np.vstack([np.linalg.qr(centered[b] * root[b, None], mode="r") for b in batches])
+    triangle = np.asarray(np.linalg.qr(stacked, mode="r"))
     reach = np.ptp(design.matrix, axis=0)
     for name, length, span in zip(design.names, np.abs(np.diag(triangle)), reach):
         if not span or length <= 1e-7 * span:
@@ -228,7 +237,7 @@ def _equal_clusters(cluster: Codes) -> Iterator[tuple[Codes, Codes]]:
     starts = np.cumsum(sizes) - sizes
     for size in np.unique(sizes):
         alike = np.flatnonzero(sizes == size)
-        for batch in np.array_split(alike, math.ceil(len(alike) / CLUSTERS_PER_BATCH)):
+        for batch in np.array_split(alike, math.ceil(len(alike) / BATCH)):
             yield batch, order[starts[batch, None] + np.arange(size)]
 
 

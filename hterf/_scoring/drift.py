@@ -61,7 +61,8 @@ def _bins(column: Column, edges: np.ndarray, x: np.ndarray, missing: np.ndarray)
         bins = np.nan_to_num(FIRST_BIN + x, nan=OUTSIDE).astype(np.intp)
     else:
         inside = (edges[0] <= x) & (x <= edges[-1]) if len(edges) else False
-        bins = np.where(inside, FIRST_BIN + edges[1:-1].searchsorted(x, "right"), OUTSIDE)
+        passed = (edges[1:-1, None] <= x).sum(axis=0, dtype=np.int16)  # no branch to mispredict
+        bins = np.where(inside, FIRST_BIN + passed, OUTSIDE)
     return np.where(missing, MISSING, bins)
 
 
