@@ -145,13 +145,14 @@ class _Residuals:
     def choose(self, candidate: Candidate, room: float) -> _Choice:
         """A candidate's best block, if it stands out and there is room for its terms."""
         blocks = [block for block in candidate.blocks if block.rank <= room]
+        # Where weights depend on y, a row's own part in its fitted value would pass for bias.
         if not blocks:
             last = candidate.blocks[0]
             fit = last.separately_fitted if isinstance(last, Lines) else last.fitted
-            shift, error = self._shift(fit(self.noise))
+            shift, error = self._shift(fit(self.noise) - last.excess_leverage * self.noise)
             sure = np.abs(shift) > candidate.least_z * error
             return _Choice(bias=float(np.abs(shift[sure]).max(initial=0)))
-        fits = [block.fitted(self.noise) for block in blocks]
+        fits = [block.fitted(self.noise) - block.excess_leverage * self.noise for block in blocks]
         shifts, errors = np.transpose([self._shift(fit) for fit in fits], (1, 0, 2))
         z = np.abs(shifts) / errors * (np.abs(shifts) > LEAST_BIAS * self.error)
         level, term = np.unravel_index(z.argmax(), z.shape)

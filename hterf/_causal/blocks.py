@@ -30,6 +30,11 @@ class FixedEffects:
     def fitted(self, values: np.ndarray) -> np.ndarray:
         return (np.bincount(self.cell, self.weight * values) / (self.totals + 1e-300))[self.cell]
 
+    @property
+    def excess_leverage(self) -> np.ndarray:
+        """Each row's share in its own fitted value, less what it is with equal weights."""
+        return self.weight / self.totals[self.cell] - 1 / np.bincount(self.cell)[self.cell]
+
     def held_out(self, values: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
         """The mean of the cell's rows outside the row's own cluster, and of one imagined at 0."""
         sums = [self.weight * values, self.weight]
@@ -46,7 +51,7 @@ class Lines:
     """A slope for each column of a design whose columns have mean 0 and variance 1 or 0."""
 
     design: np.ndarray  # (n, k)
-    weight: np.ndarray
+    weight: np.ndarray  # with mean 1
 
     @property
     def rank(self) -> int:
@@ -54,6 +59,10 @@ class Lines:
 
     def fitted(self, values: np.ndarray) -> np.ndarray:
         return self.design @ (self._inverse @ ((self.weight * values) @ self.design))
+
+    @property
+    def excess_leverage(self) -> np.ndarray:
+        return (self.weight - 1) * self.rank / len(self.weight)  # for a typical row
 
     def separately_fitted(self, values: np.ndarray) -> np.ndarray:
         """As if the columns were uncorrelated, which needs no Gram matrix."""
