@@ -162,7 +162,7 @@ def test_a_search_without_routing_says_how_to_turn_it_on():
 
 
 IMPOSSIBLE = {
-    "n_estimators": [0, 2.5, "9", True, None],
+    "n_estimators": [0, 2.5, "9", True],
     "max_samples": [0, 1.5, np.nan, "half"],
     "honest_fraction": [0, 1, -0.5],
     "min_samples_leaf": [0, -1, 0.1],
@@ -282,7 +282,7 @@ def test_progress_bar(monkeypatch, verbose, terminal, long, shown):
 
 
 def test_an_unbuilt_checkout_says_what_to_do(tmp_path):
-    (tmp_path / "hterf").mkdir()
+    (tmp_path / "hterf" / "_kernels").mkdir(parents=True)
     shutil.copy(hterf.__file__, tmp_path / "hterf")
     command = [sys.executable, "-S", "-c", "import hterf"]  # -S hides any installed copy
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

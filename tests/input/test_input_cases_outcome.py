@@ -41,7 +41,6 @@ def test_other_labels_need_control(name, labels):
     "counts",
     [
         {"none": 300},
-        {"none": 150, "low": 100, "high": 50},
         {"none": 150, "Treated": 140, "treated ": 10},
         {"none": 150, "drug": 148, None: 2},
     ],
@@ -52,6 +51,13 @@ def test_unclear_labels_are_listed_with_their_counts(name, counts):
         fit(name, X, Y, treatment, {"control": "none"})
     for label, count in counts.items():
         assert f"{'missing' if label is None else repr(label)} ({count} rows)" in str(error.value)
+
+
+@pytest.mark.parametrize("name", CAUSAL)
+def test_three_labels_need_a_control_and_an_estimator_of_several_arms(name):
+    treatment = np.repeat(["none", "low", "high"], [150, 100, 50])
+    with pytest.raises(ValueError, match=r"'none' \(150 rows\), 'low' \(100 rows\), 'high'"):
+        fit(name, X, Y, treatment, {} if name == "CausalForest" else {"control": "none"})
 
 
 @pytest.mark.parametrize("name", CAUSAL_FORESTS)
