@@ -90,7 +90,7 @@ class Subsampling:
 
 def block_count(n_rows: int) -> int:
     """Both the blocks and their rows grow like sqrt(n): 6 of 33,000, and 14 of 71,000."""
-    return max(1, round(math.sqrt(n_rows / LEAST_BLOCK)))
+    return max(1, math.isqrt(n_rows // LEAST_BLOCK))
 
 
 def by_weight(
