@@ -1,4 +1,4 @@
-"""hterf and its peers (R grf, ydf and EconML) behind one interface.
+"""hterf and its peers (R grf, ydf, EconML and an R-learner) behind one interface.
 
 A wrapper's constructor converts and transfers the data, so that timing `fit_equal`, `fit_default`
 or the function from `scorer` times the library alone. R grf needs an `Rscript` on PATH that has it.
@@ -246,6 +246,34 @@ class EconML:
     def scorer(self, X):
         X = as_numbers(X)
         return lambda: self.model.predict(X)
+
+
+class RLearner:
+    """EconML's `NonParamDML` with LightGBM's defaults in all three places. It is not a forest."""
+
+    name = "R-learner"
+
+    def __init__(self, data, threads):
+        self.data, self.options = data, {"n_jobs": threads, "verbose": -1}
+
+    @staticmethod
+    def version():
+        return f"(EconML {version('econml')}, LightGBM {version('lightgbm')})"
+
+    def fit_default(self):
+        from econml.dml import NonParamDML
+        from lightgbm import LGBMClassifier, LGBMRegressor
+
+        self.model = NonParamDML(
+            model_y=LGBMRegressor(**self.options),
+            model_t=LGBMClassifier(**self.options),
+            model_final=LGBMRegressor(**self.options),
+            discrete_treatment=True,
+            random_state=0,
+        ).fit(self.data.y, self.data.treatment, X=self.data.X)
+
+    def scorer(self, X):
+        return lambda: self.model.effect(X)
 
 
 PEERS = [Grf, Ydf, EconML]

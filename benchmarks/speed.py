@@ -1,11 +1,12 @@
 """Time hterf beside R grf, ydf and EconML, and print Markdown tables.
 
-    python benchmarks/speed.py [SECTION ...] [--alone] [--threads N] [--effort X] [--shrink X]
+    python benchmarks/speed.py [SECTION ...] [--alone | --peer NAME] [--effort X] [--shrink X]
 
 Needs the `benchmark` extra, an `Rscript` on PATH that has grf, and an otherwise idle machine.
 """
 
 import argparse
+import math
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import shapes
+from formulas import DESIGNS
 from peers import PEERS, EconML, Grf, Hterf, Ydf
 from report import best_time, duration, hardware, print_header, print_row, timed, times
 from threadpoolctl import threadpool_limits
@@ -104,6 +106,38 @@ def other_shapes(settings):
     equal_work_table("Equal work on other shapes", cases, settings)
 
 
+def designs(settings):
+    """Whole fits on several designs: small ones on equal work, and large defaults."""
+    makers, libraries = {"steps": shapes.plain} | DESIGNS, [Hterf, *settings.peers]
+
+    def small(wrapper, make):
+        library = wrapper(make(5_000, 10), threads=1)
+        return best_time(lambda: library.fit_equal(40), settings.effort)
+
+    def default(wrapper, make):
+        data = make(settings.rows(100_000), 20)
+        if wrapper is Hterf:
+            return timed(Hterf(data, settings.threads).fit_default)
+        return scaled_default(wrapper, data, settings)[0]
+
+    for measure, title, note in [
+        (small, "Equal work, whole fits", "One thread, 5,000 x 10 and 40 trees, set-up included."),
+        (
+            default,
+            "Default fits by design",
+            f"{settings.threads} threads, {settings.rows(100_000):,} x 20. A peer's time is "
+            "scaled linearly from a part of its fit.",
+        ),
+    ]:
+        print_header(title, note, "Design", *names(libraries), "Fastest peer / hterf")
+        results = []
+        for name, make in makers.items():
+            results.append([measure(wrapper, make) for wrapper in libraries])
+            print_row(name, *map(duration, results[-1]), gain(*results[-1]))
+        worst = min(results, key=lambda row: min(row[1:], default=0) / row[0])
+        print_row("Worst", *[""] * len(libraries), gain(*worst))
+
+
 def threads(settings):
     """hterf on several threads against one."""
     print_header(
@@ -120,15 +154,15 @@ def threads(settings):
         print_row(size, trees, duration(one), duration(many), times(one / many))
 
 
-def scaled_default(wrapper, data, n_threads):
+def scaled_default(wrapper, data, settings):
     """Estimate a default fit that would take many minutes from a part of it."""
     if wrapper is EconML:  # Its time goes into choosing centering models, not into its trees.
         part = slice(len(data.y) // 10)
         tenth = replace(data, X=data.X[part], y=data.y[part], treatment=data.treatment[part])
-        return 10 * timed(wrapper(tenth, n_threads).fit_default), "a tenth of the rows"
+        return 10 * timed(wrapper(tenth, settings.threads).fit_default), "a tenth of the rows"
     # Below 200 trees, grf's centering forests stop shrinking in proportion.
-    trees = {Grf: 200, Ydf: 100}[wrapper]
-    seconds = timed(wrapper(data, n_threads).fit_default, trees)
+    trees = {Grf: 200, Ydf: 2 * math.ceil(50 * min(settings.effort, 1))}[wrapper]
+    seconds = timed(wrapper(data, settings.threads).fit_default, trees)
     return seconds * wrapper.default_trees / trees, f"{trees} trees"
 
 
@@ -149,7 +183,7 @@ def defaults(settings):
         cells = []
         for wrapper in settings.peers:
             if n_rows > 10_000 and settings.effort < 10:
-                elapsed, part = scaled_default(wrapper, data, settings.threads)
+                elapsed, part = scaled_default(wrapper, data, settings)
                 cells.append(f"{duration(elapsed)} from {part} ({times(elapsed / own)})")
             else:
                 elapsed = timed(wrapper(data, settings.threads).fit_default)
@@ -255,6 +289,7 @@ def frames(settings):
 
 SECTIONS = {
     "equal": equal,
+    "designs": designs,
     "threads": threads,
     "shapes": other_shapes,
     "defaults": defaults,
@@ -272,6 +307,7 @@ def main():
     )
     parser.add_argument("sections", nargs="*", metavar="SECTION", help="default: all")
     parser.add_argument("--alone", action="store_true", help="time hterf and no peer")
+    parser.add_argument("--peer", choices=names(PEERS), help="time this peer and no other")
     parser.add_argument("--threads", type=int, default=2, help="where a table does not say one")
     parser.add_argument(
         "--effort",
@@ -284,7 +320,7 @@ def main():
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"unknown sections {sorted(unknown)}; choose from {list(SECTIONS)}")
 
-    peers = [] if options.alone else PEERS
+    peers = [] if options.alone else [each for each in PEERS if options.peer in (None, each.name)]
     settings = Settings(peers, options.threads, options.effort, options.shrink)
     warnings.filterwarnings("ignore", module="sklearn|econml")  # EconML's deprecated calls
     print(f"{hardware()}.", ", ".join(f"{each.name} {each.version()}" for each in [Hterf, *peers]))
