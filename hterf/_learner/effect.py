@@ -10,7 +10,7 @@ from hterf._forest.grow import Grown, Plan
 from hterf._learner.boosting import FOREST_Z, boost, forest_step
 from hterf._learner.learner import Learner
 from hterf._learner.mean import Mean
-from hterf._learner.plans import focused_on, halved, pilot_plan
+from hterf._learner.plans import focused_on, halved, narrowed, pilot_plan
 from hterf._learner.problem import Fit, Problem
 from hterf._learner.trend import FittedTrend, TrendFitter
 
@@ -18,6 +18,7 @@ LEAST_Z = 2.0  # a direction with less held-out evidence gets a weight of exactl
 SURE_Z = 3.2  # noise seldom reaches it, even as the best of many tries
 BOOSTING_ROUNDS, FOREST_ROUNDS = 6, 2  # at most, after the trend and after the main forest
 MODIFIERS = 2
+OTHER_COLUMNS = 200  # in a tree; with fewer, a column that acts only within a box is often missed
 # Quantiles of the prior of the forest's share in a blend. Its mean is 2/7, and its mode is 0,
 # since a trend of the right shape leaves a forest nothing to add.
 FOREST_SHARES = np.linspace(0, 1, 101) ** 2.5
@@ -50,6 +51,7 @@ def fit_effect(
     """An effect often follows the outcome's `mean`, or other `shapes`, such as another effect."""
     robust, shapes = problem.winsorized().centered(), [*shapes, mean.fit]
     trend = fit_trend(learner.trends, robust, mean, MODIFIERS)
+    plan = narrowed(plan, trend.columns, learner.sample.X.shape[1], OTHER_COLUMNS)
     plan = focused_on(plan, trend.columns)
     step, grown = forest_step(learner.grower, robust, plan)
     if plan.subsampling.fraction == 1:  # no row is out of bag, so the pilot's rows stand in

@@ -10,7 +10,7 @@ import numpy as np
 from hterf._forest.grow import Limits, Plan
 from hterf._forest.sampling import Subsampling, block_count
 
-LEAST_TREES = 8  # in a step: the chance in where so few split is never boosted away again
+LEAST_TREES = 8  # in a step; the noise in where fewer trees split is too fine to boost away
 BLOCK_SHARE = 0.7  # so that trees on the same block differ
 SPLIT_ROWS = 120  # for each block, in the smallest node that is split: about 70 leaves a tree
 ON_FEW_ROWS: dict[str, Any] = {
@@ -53,8 +53,13 @@ def effect_plan(n_rows: int, given: Plan, unset: Set[str]) -> Plan:
     plan = budgeted(n_rows, given.n_trees, given.subsampling, given.limits)
     if "min_samples_leaf" not in unset:
         plan = replace(plan, limits=replace(given.limits, min_share=BALANCE))
-    if not {"max_samples", "honest_fraction"} <= unset:  # shares of all the rows, not of a block
+    if "max_samples" not in unset:  # a share of all the rows, not of a block
         return replace(given, limits=plan.limits)
+    if "honest_fraction" not in unset:
+        fraction = given.subsampling.fraction / math.sqrt(block_count(n_rows))
+        return replace(
+            given, subsampling=replace(given.subsampling, fraction=fraction), limits=plan.limits
+        )
     return plan if "n_estimators" in unset else replace(plan, n_trees=given.n_trees)
 
 
@@ -77,9 +82,9 @@ def focused_on(plan: Plan, columns: Set[int]) -> Plan:
     return replace(plan, focus=plan.focus | columns)
 
 
-def narrowed(plan: Plan, likely: Set[int], n_columns: int) -> Plan:
+def narrowed(plan: Plan, likely: Set[int], n_columns: int, others: int = OTHER_COLUMNS) -> Plan:
     """On wide data, let each tree use the likely columns and a sample of the others."""
-    chance = np.full(n_columns, min(1.0, OTHER_COLUMNS / n_columns))
+    chance = np.full(n_columns, min(1.0, others / n_columns))
     chance[list(likely)] = 1
     searched = math.ceil(min(plan.limits.max_features, n_columns) * chance.mean())
     return replace(plan, limits=replace(plan.limits, max_features=searched), column_chance=chance)
