@@ -26,7 +26,10 @@ def target_of(problem: Problem) -> Target:
     """Nodes will hold (estimate of f, effective rows). Two sides are weighted by |factor|."""
     if problem.side is None:  # gradient over hessian, weighted by the hessian
         hessian = np.maximum(problem.hessian, NEGLIGIBLE)
-        return mean_target(problem.gradient / hessian, hessian)
+        # A gradient's variance is the noise's times weight x hessian. Times the mean hessian, an
+        # effective row tells as much as an average one, which is what shrinkage assumes.
+        variance = problem.weight * hessian * hessian.mean()
+        return mean_target(problem.gradient / hessian, hessian, variance)
     weight = problem.weight * np.abs(problem.factor)
     return difference_target(problem.outcome, weight, problem.side, CRITERION)
 

@@ -13,7 +13,7 @@ from hterf._scoring.forest import Forest
 from hterf._scoring.model import Ensemble
 
 HALF_FADED = 18  # a sum of two squared z scores
-PRICE = 0.05  # of keeping a split, as a share of what an unshrunken one moves by chance
+PRICE = 0.15  # of keeping a split, over the variance of a mean of all the rows
 FORGONE_SHARE = 0.03
 FORGONE_MEANS = 30  # times the variance of a mean of all the rows
 
@@ -129,7 +129,7 @@ class Mixture:
         return [forest.value @ self.mix for forest in self.forests]
 
     def step(self) -> Step:
-        price = PRICE * self.noise / self.problem.hessian.mean()
+        price = PRICE * self.noise / self.problem.hessian.sum() * self.forests[0].cover[0]
         forest = Forest.join(
             [_pruned(each.with_values(own), price) for each, own in zip(self.forests, self._values)]
         )
