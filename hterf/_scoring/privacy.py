@@ -164,7 +164,8 @@ def _on_knots(trend: Trend, knots: np.ndarray) -> Trend:
         np.repeat(ends, np.diff(trend.starts)) for ends in (trend.starts[:-1], trend.starts[1:] - 1)
     )
     towards = np.clip(place + np.where(knots > trend.knots, 1, -1), first, last)
-    share = (knots / 2 - old) / np.where(towards == place, np.inf, old[towards] - old)
+    gap = old[towards] - old  # 0 at a curve's ends, and between the smallest floats
+    share = (knots / 2 - old) / np.where(gap == 0, np.inf, gap)
     heights = trend.heights + share.clip(0, 1) * (trend.heights[towards] - trend.heights)
     moved = replace(trend, knots=knots, heights=heights)
     if ((knots[1:] > knots[:-1]) | (place == first)[1:]).all():
