@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from hterf._causal.dose import Dose
 from hterf._estimators.regression import RegressionForest
 from hterf._inference.estimates import Floats
 from hterf._input.table import InputTable, read_table
@@ -118,15 +117,13 @@ class EconMLAdapter:
         """Whether these are two doses, between which the slope does not give the effect."""
         if self._labels() or before is None or after is None:
             return False
-        study = self.estimator_._study()
-        if study.response is not None or not isinstance(study.treatment, Dose):
-            return study.response is not None
-        if study.treatment.basis.bend(study.residual) is not None:
+        bends = self.estimator_._study().response is not None
+        if bends and self._given_x is not None and self.estimator_.modifiers is not None:
             raise ValueError(
                 "The response to the dose bends, and given X alone only its slope is fitted. Pass "
                 "the columns of W in X too, or leave out T0 and T1 for the slope."
             )
-        return False
+        return bends
 
     def _contrast(self, before: Any, after: Any) -> Floats:
         """The weight of each of the estimator's effects in the step from `before` to `after`."""
