@@ -65,6 +65,7 @@ def confounded(design, seed=0):
     return X, level, treated, rng.normal(size=len(X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DESIGNS)
 def test_the_average_and_the_rows_effects_lose_their_bias(name):
     X, level, treated, noise = confounded(DESIGNS[name])
@@ -97,6 +98,7 @@ def test_stores_that_never_treat_are_unmatched():
     assert forest.average_effect("treated").estimate == pytest.approx(1, abs=0.15)
 
 
+@pytest.mark.slow
 def test_every_kind_of_study_is_adjusted():
     X, level, offered, noise = confounded(lambda rng: stores(rng, 200))
     rng = np.random.default_rng(1)
@@ -116,6 +118,7 @@ def test_every_kind_of_study_is_adjusted():
         assert abs(average.estimate - 1) < 2.5 * average.std_error < 0.16
 
 
+@pytest.mark.slow
 def test_a_trial_is_left_as_it_is():
     n_adjusted = 0
     for seed in range(8):
@@ -126,6 +129,7 @@ def test_a_trial_is_left_as_it_is():
     assert n_adjusted <= 1
 
 
+@pytest.mark.slow
 def test_more_weak_confounders_than_can_be_removed_widen_the_interval():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(600, 400))

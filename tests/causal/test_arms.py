@@ -26,6 +26,7 @@ def test_effects_are_against_the_control_in_the_order_of_the_labels():
     assert forest.oob_prediction_.shape == (3000, 3)
 
 
+@pytest.mark.slow
 def test_confounded_arms_that_differ_are_not_blurred():
     chances = softmax(np.column_stack([0 * NOISE, X[:, 0], -X[:, 0]]) / 2, axis=1)
     arm = (DRAW[:, None] > chances.cumsum(axis=1)).sum(axis=1)
@@ -37,6 +38,7 @@ def test_confounded_arms_that_differ_are_not_blurred():
     assert np.abs(forest.propensity_ - chances).mean() < 0.03
 
 
+@pytest.mark.slow
 def test_arms_that_are_alike_share_their_rows():
     arm, effect = (8 * DRAW).astype(int), np.sin(2 * X[:, 0])
     y, pair = (arm > 0) * effect + NOISE, arm < 2

@@ -20,6 +20,7 @@ def error(model, data):
     return np.mean((model.predict(data.X) - data.effect) ** 2)
 
 
+@pytest.mark.slow
 def test_without_heterogeneity_most_fits_are_constant_and_say_so():
     n_constant = 0
     for seed in range(12):
@@ -32,6 +33,7 @@ def test_without_heterogeneity_most_fits_are_constant_and_say_so():
     assert n_constant > 6
 
 
+@pytest.mark.slow
 def test_a_constant_odds_ratio_is_found_and_a_constant_risk_difference_is_left():
     found = {"odds": [], "difference": []}
     for seed in range(8):
@@ -54,6 +56,7 @@ def test_the_luckiest_of_many_columns_are_not_taken_for_signal():
     assert model._study().treatment.propensity[:, 1].std() < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [make_sine, make_cubic, make_linear_baseline])
 def test_the_one_informative_column_takes_the_importance(make):
     model = fit(make(random_state=0))
@@ -61,6 +64,7 @@ def test_the_one_informative_column_takes_the_importance(make):
     assert model.feature_importances_[0] >= 0.95
 
 
+@pytest.mark.slow
 def test_it_beats_the_published_methods_under_confounding():
     fresh, errors = make_steps(1000, confounded=True, random_state=99), []
     for seed in range(3):
@@ -168,7 +172,7 @@ def test_the_other_arms_propensity_is_refused(chance):
     propensity = chance(X[:, 0])
     data = X, rng.normal(size=500), rng.random(500) < propensity
     model = CausalForest(20, random_state=0).fit(*data, propensity=propensity)
-    with pytest.raises(ValueError, match="probability of being a control"):
+    with pytest.raises(ValueError, match=r"refute propensity.*probability of being in that arm"):
         model.fit(*data, propensity=1 - propensity)
 
 
@@ -183,6 +187,7 @@ def test_predicted_outcomes_keep_to_the_range_of_y():
     assert model.predict_outcomes(data.X).min() == 0
 
 
+@pytest.mark.slow
 def test_a_change_in_the_log_odds_is_carried_over_to_each_level_of_risk():
     rng = np.random.default_rng(0)
     X, w = rng.normal(size=(20_000, 4)), rng.random(20_000) < 0.5
@@ -204,6 +209,7 @@ def test_an_effect_is_not_extrapolated_into_a_tail_that_holds_one_arm():
         assert np.abs(forest.predict(np.exp(3 * Z))).max() < np.ptp(y) / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_ratio", [True, False])
 def test_counts_are_fitted_on_the_scale_that_suits_their_effect(as_ratio, monkeypatch):
     rng = np.random.default_rng(0)

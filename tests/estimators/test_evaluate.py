@@ -126,6 +126,7 @@ def test_a_trial_of_18_clusters():
 
     X[:, 3] = np.array([17, *range(1, 17), 0])[cluster]  # it parts the arms, but for two clusters
     result = hterf.evaluate(forest(n_estimators=30), X, y, offered, groups=cluster)
+    assert result.heterogeneity_p_value < 0.05
     assert near(result.average_effect, 2)
 
 

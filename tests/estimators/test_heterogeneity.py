@@ -105,6 +105,7 @@ def test_a_real_difference_passes_the_test():
     assert fit(*trial(1500, lambda X: 0.3 * X[:, 0]))._heterogeneity_p_value < 0.01
 
 
+@pytest.mark.slow
 def test_shuffled_columns_give_rare_events_a_nearly_constant_effect():
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.lognormal(size=10_000), rng.integers(7, size=(10_000, 4))])
@@ -141,6 +142,7 @@ def test_a_wild_outcome_in_a_small_arm_keeps_effects_within_the_range_of_y(seed)
     assert np.abs(effects).max() < np.ptp(y) / 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("effect", [line, box])
 def test_intervals_cover_and_are_not_much_wider_than_the_error(effect):
     forests = [fit(*trial(2000, effect, seed)) for seed in range(4)]

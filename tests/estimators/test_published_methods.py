@@ -107,6 +107,7 @@ def test_intervals_are_refused_where_the_subsamples_cannot_give_them(model):
         model.fit(data.X, data.y, data.treatment).predict_interval(data.X)
 
 
+@pytest.mark.slow
 def test_grf_intervals_cover_and_match_the_spread_of_its_estimates():
     points = np.random.default_rng(0).uniform(0.2, 0.8, (40, 2))
     intervals = []

@@ -101,6 +101,7 @@ def test_scores_constant_within_folds_rank_no_one():
     assert "No heterogeneity" in str(result)
 
 
+@pytest.mark.slow
 def test_the_test_holds_its_level_and_is_one_sided():
     p_values = []
     for seed in range(500):

@@ -66,7 +66,7 @@ def by_hand(model, X, **weights):
         [("passthrough", [2, 3])],
         [("passthrough", ["b"]), (OneHotEncoder(), ["city"])],
         [(StandardScaler(), make_column_selector(dtype_include="number"))],
-        [(FunctionTransformer(lambda days: days.dt.weekday.to_frame()), "day")],
+        [(FunctionTransformer(lambda days: days.dt.day_of_week.to_frame()), "day")],
     ],
 )
 def test_a_model_gets_the_columns_that_it_selects(X, steps):
