@@ -152,8 +152,11 @@ class _Residuals:
             shift, error = self._shift(fit(self.noise) - last.excess_leverage * self.noise)
             sure = np.abs(shift) > candidate.least_z * error
             return _Choice(bias=float(np.abs(shift[sure]).max(initial=0)))
-        fits = [block.fitted(self.noise) - block.excess_leverage * self.noise for block in blocks]
-        shifts, errors = np.transpose([self._shift(fit) for fit in fits], (1, 0, 2))
+
+        def fitted(block: Block) -> np.ndarray:
+            return block.fitted(self.noise) - block.excess_leverage * self.noise
+
+        shifts, errors = np.transpose([self._shift(fitted(block)) for block in blocks], (1, 0, 2))
         z = np.abs(shifts) / errors * (np.abs(shifts) > LEAST_BIAS * self.error)
         level, term = np.unravel_index(z.argmax(), z.shape)
         if z.max() <= candidate.least_z:
@@ -163,7 +166,7 @@ class _Residuals:
         lost = [self.weighted[term] @ block.fitted(factor) for block in blocks]
         moved = shifts[:, term] / np.maximum(1 - lost / self.information[term], 1e-9)
         for finer in range(level + 1, len(blocks)):
-            error = self._shift(fits[finer] - fits[level])[1][term]
+            error = self._shift(fitted(blocks[finer]) - fitted(blocks[level]))[1][term]
             if abs(moved[finer] - moved[level]) > FINER_Z * error:
                 level = finer
         # A grid's bias is in proportion to its cells' width, so the last halving of that width

@@ -111,7 +111,9 @@ class Screen:
         blocks = []
         for shift in reversed(range(n_bits)):
             used = finest.reshape(-1, 1 << shift).any(axis=1)
-            blocks.append(FixedEffects((used.cumsum() - 1)[cell >> shift], self.sample.weight))
+            blocks.append(
+                FixedEffects((used.cumsum(dtype=np.int32) - 1)[cell >> shift], self.sample.weight)
+            )
         return Candidate(blocks, least_z, tuple(columns))
 
     def _lines(self, sums: np.ndarray, residual: np.ndarray) -> Iterator[Candidate]:

@@ -46,7 +46,7 @@ def sort_block(
         ordered.take(places, axis=1, out=summary[some], mode="clip")
 
     # Neighbouring columns share cache lines, so they are copied out together.
-    step = max(CELLS_PER_GROUP // n_rows, min(4_000_000 // n_rows, 8, n_columns // 2), 1)
+    step = max(CELLS_PER_GROUP // n_rows, min(4_000_000 // n_rows, 4, n_columns // 2), 1)
     groups = [slice(begin, begin + step) for begin in range(0, n_columns, step)]
     list(map_threads(sort_group, groups, n_jobs, X.size))
 

@@ -59,11 +59,12 @@ def fit_effect(
         step = robust.step(replace(step.direction, held_out=stand_in))
     forest = with_shapes(robust, step.forward(), shapes)
     smooth, plan = with_shapes(robust, trend.fit, shapes), halved(plan)
+    trust = min(max(step.z - FOREST_Z, 0), 1)
+    del step, trend  # memory peaks in boosting
     smooth = boost(learner.grower, robust, smooth, plan, BOOSTING_ROUNDS)
     # On many rows the main forest has few trees, and further steps make up for them.
-    n_rounds = min(len(learner.grower.blocks) - 1, FOREST_ROUNDS)
+    n_rounds = min(len(learner.grower.blocks) - 1, FOREST_ROUNDS) if trust else 0
     forest = boost(learner.grower, robust, forest, plan, n_rounds)
-    trust = min(max(step.z - FOREST_Z, 0), 1)
     fit = smooth.toward(forest, trust * forest_share(robust, smooth, forest))
     return Effect(problem.levelled(fit), p_value(robust, fit), grown)
 

@@ -61,10 +61,9 @@ class TrendFitter:
     @cached_property
     def rough(self) -> TrendFitter:
         """Fits to about one block's share of each fold, and still gives every row a value."""
-        parts = max(self._n_blocks - 1, 1)
         rough, generator = copy(self), np.random.default_rng(self._seed)
         rough.folds = [
-            np.sort(generator.choice(rows, -(-len(rows) // parts), replace=False))
+            np.sort(generator.choice(rows, -(-len(rows) // self._n_blocks), replace=False))
             for rows in self.folds
         ]
         return rough
