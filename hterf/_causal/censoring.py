@@ -163,8 +163,10 @@ class CensoredArms(Arms):
         scores, censoring, own = study.outcome_scores(), self.censoring, self.sample.arm[:, None]
         curves = zip(censoring.edges[1:], censoring.survival(), censoring.fitted_survival())
         for time, (alive, _), fitted in curves:
-            residual = self.adjustment.residual(alive - np.take_along_axis(fitted, own, 1)[:, 0])
-            yield float(time), replace(scores, outcomes=fitted, residual=residual)
+            error = alive - np.take_along_axis(fitted, own, 1)[:, 0]
+            residual = self.adjustment.residual(error)
+            outcomes = fitted + (error - residual)[:, None]
+            yield float(time), replace(scores, outcomes=outcomes, residual=residual)
 
 
 def _bins(sample: Sample, edges: np.ndarray) -> Iterator[Bin]:

@@ -48,11 +48,12 @@ class Centering:
         return self.study(self.pilot_effects)
 
     def study(self, effects: np.ndarray) -> Study:
-        center, unit = self.scale
-        residual = self.outcome - np.vecdot(self.treatment.factors, effects)
-        baseline = center + unit * self.baseline.fit.held_out
-        bias = unit * self.treatment.adjustment.bias
-        return Study(self.treatment, baseline, unit * effects, unit * residual, bias)
+        treatment, unit = self.treatment, self.scale.unit
+        residual = unit * (self.outcome - np.vecdot(treatment.factors, effects))
+        # Unlike the fitted baseline, this holds what the adjustment took off the residual.
+        baseline = treatment.sample.y - unit * np.vecdot(treatment.terms, effects) - residual
+        bias = unit * treatment.adjustment.bias
+        return Study(treatment, baseline, unit * effects, residual, bias)
 
 
 def center(

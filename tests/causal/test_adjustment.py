@@ -156,3 +156,17 @@ def test_a_cells_held_out_mean_leaves_out_the_whole_cluster():
     values, cluster = np.array([1.0, 2, 4, 8, 16]), np.array([0, 0, 1, 1, 2])
     assert_allclose(block.held_out(values, cluster), [2, 2, 1, 8, 4])
     assert_allclose(block.held_out(values, None), [2, 5 / 3, 1, 8, 4])
+
+
+def test_mean_outcomes_hold_the_levels_that_the_adjustment_absorbs():
+    rng = np.random.default_rng(0)
+    store, level = rng.integers(50, size=2000), np.linspace(-4, 4, 50)
+    X, (dose, noise) = np.column_stack([store, rng.normal(size=2000)]), rng.normal(size=(2, 2000))
+    y, options = 10 + level[store] + noise / 4, {"n_estimators": 20, "random_state": 0}
+
+    arms = CausalForest(**options).fit(X, y + (dose > 0), dose > 0, groups=store)
+    lifts = arms.average_effect(scale="ratio", by=store >= 25)
+    assert [each.estimate for each in lifts.values()] == pytest.approx([9 / 8, 13 / 12], abs=0.007)
+
+    mean = DoseForest(**options).fit(X, y + dose, dose, groups=store).dose_response([0])[0]
+    assert mean.std_error == pytest.approx(level.std() / np.sqrt(50), rel=0.15)

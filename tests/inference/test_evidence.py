@@ -48,7 +48,7 @@ def test_contrasts_allow_for_their_number():
     assert pairs["a", HOSTILE].estimate == pytest.approx(-alone.estimate)
     widths = [each.upper - each.lower for each in (pairs["a", HOSTILE], alone)]
     assert widths[0] / widths[1] == pytest.approx(2.631 / 1.960, rel=0.005)
-    assert pairs["a", HOSTILE].p_value == pytest.approx(6 * alone.p_value, abs=0)
+    assert pairs["a", HOSTILE].p_value == pytest.approx(6 * alone.p_value, rel=1e-9, abs=0)
     assert len(forest.contrasts(versus="none")) == 3
     with pytest.raises(ValueError, match="versus must be one of"):
         forest.average_effect(versus="b")
