@@ -14,9 +14,9 @@ from scipy.special import expit
 
 from hterf._forest.grow import Plan
 from hterf._forest.targets import Scale
-from hterf._input.sample import Sample
 from hterf._learner.effect import SURE_Z, Effect, fit_effect, fit_trend, p_value
 from hterf._learner.learner import Learner
+from hterf._learner.logistic import toward_logistic
 from hterf._learner.mean import Mean, fit_regression
 from hterf._learner.problem import NEGLIGIBLE, Fit, Problem
 
@@ -35,7 +35,7 @@ def fit_bounded_effect(
     bounds: tuple[float, float] | None = None,
 ) -> Effect:
     """`fit_effect` on the scale that suits the outcome, with more weight on the quiet rows."""
-    variance = variance_function(learner.sample, mean.fit, bounds)
+    variance = variance_function(learner, mean.fit, bounds)
     if variance is None:
         size = noise_size(problem.less(pilot).winsorized(), mean.fit)
         weighted = replace(problem, weight=problem.weight / size)
@@ -75,10 +75,10 @@ def fit_bounded_effect(
 
 
 def variance_function(
-    sample: Sample, baseline: Fit, bounds: tuple[float, float] | None
+    learner: Learner, baseline: Fit, bounds: tuple[float, float] | None
 ) -> np.ndarray | None:
     """(n,) the baseline's distance from y's bounds, multiplied; None without bounds or a shape."""
-    y = sample.y
+    sample, y = learner.sample, learner.sample.y
     pile = min(PILE, np.mean((y != y.min()) & (y != y.max())))  # of two values, both are bounds
     floor, ceiling = (int(bool(bounds) or np.mean(y == end) >= pile) for end in (y.min(), y.max()))
     if not (floor or ceiling) or not baseline.parts:
@@ -86,6 +86,8 @@ def variance_function(
     center, unit = Scale.of(y, sample.weight)
     low, high = bounds or (y.min(), y.max())
     place = ((center + unit * baseline.held_out - low) / (high - low)).clip(0, 1)
+    if np.isin(y, (low, high)).all():
+        place = toward_logistic(learner, y == high, place)
     variance = place**floor * (1 - place) ** ceiling
     return np.maximum(variance / (np.average(variance, weights=sample.weight) or 1), LEAST_NOISE)
 

@@ -33,6 +33,17 @@ def fit_probability(learner: Learner, flag: np.ndarray) -> np.ndarray:
     return chance_of(score)
 
 
+def toward_logistic(learner: Learner, flag: np.ndarray, chance: np.ndarray) -> np.ndarray:
+    """The best average of held-out least-squares chances and those of a logistic trend.
+
+    Least squares errs as much on a small chance as on a large one, which spoils their ratio.
+    """
+    score = np.full(len(flag), logit(np.average(flag, weights=learner.sample.weight)))
+    change = chance_of(_logistic_trend(learner, flag, score).fit.held_out) - chance
+    share, _ = learner.problem(flag - chance).slope(change)
+    return chance + np.clip(share, 0, 1) * change
+
+
 def best_along(
     flag: np.ndarray, weight: np.ndarray, score: np.ndarray, direction: np.ndarray
 ) -> np.ndarray:
