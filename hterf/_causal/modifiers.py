@@ -9,7 +9,7 @@ import numpy as np
 
 from hterf._causal.backfit import Fitted, widened
 from hterf._causal.centering import Centering, center
-from hterf._causal.scores import Scores
+from hterf._causal.scores import Scores, row_variance
 from hterf._forest.grow import Plan
 from hterf._forest.targets import Scale
 from hterf._learner.effect import fit_effect, fit_pilot
@@ -40,7 +40,9 @@ def fit_given_modifiers(centering: Centering, columns: list[int], plan: Plan) ->
         effect = fit_effect(learner, problem, mean, pilot, plan)
         spread = fit_spread(learner, problem, effect.fit, pilot, unit)
         fit = effect.fit * unit + level
-        terms.append(widened(Term(fit.model(), spread), scores.bias))
+        # The mean takes in the rows without a comparable row, of which the data say nothing.
+        unknown = scores.unmatched_share * np.sqrt(row_variance(scores, scores.effect))
+        terms.append(widened(Term(fit.model(), spread), float(np.hypot(scores.bias, unknown))))
         effects.append(effect)
         held_out.append(fit.held_out)
     baseline, arms = Term((mean.fit * scale.unit + scale.center).model()), np.eye(len(terms) + 1)

@@ -134,3 +134,12 @@ class OutcomeScores(_ByRow):
     @cached_property
     def values(self) -> np.ndarray:
         return self.outcomes + self.representers * self.residual[:, None]
+
+
+def row_variance(scores: Scores | OutcomeScores, fitted: np.ndarray) -> float:
+    """That of one row's outcome and fit, which the mean of unmatched rows is taken to have."""
+    centered = fitted - np.average(fitted, weights=scores.weight)
+    squares = scores.residual**2
+    if isinstance(scores, Scores) and scores.chances is None:  # a slope is y over the dose
+        squares = squares / np.average(scores.variance, weights=scores.weight)
+    return float(np.average(squares + centered**2, weights=scores.weight))

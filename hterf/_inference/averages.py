@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from hterf._causal.scores import OutcomeScores, Scores
+from hterf._causal.scores import OutcomeScores, Scores, row_variance
 from hterf._inference.estimates import (
     Codes,
     Estimate,
@@ -135,15 +135,6 @@ def _mean(scores: Scores, target: str, fitted: Floats, signs: tuple[int, int]) -
     errors = jackknife_errors(shifts, scores.inflation)
     degrees = degrees_of_freedom(sides[0] + sides[1], scores.cluster)
     return Statistic(float(value), errors, float(allowance), degrees, float(unmatched.sum()))
-
-
-def row_variance(scores: Scores | OutcomeScores, fitted: Floats) -> float:
-    """That of one row's outcome and fit, which the mean of unmatched rows is taken to have."""
-    centered = fitted - np.average(fitted, weights=scores.weight)
-    squares = scores.residual**2
-    if isinstance(scores, Scores) and scores.chances is None:  # a slope is y over the dose
-        squares = squares / np.average(scores.variance, weights=scores.weight)
-    return float(np.average(squares + centered**2, weights=scores.weight))
 
 
 def check_choice(value: str, choices: tuple[str, ...], name: str) -> None:

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from hterf._causal.scores import OutcomeScores
+from hterf._causal.scores import OutcomeScores, row_variance
 from hterf._inference.allocation import Cap
-from hterf._inference.averages import MAX_UNMATCHED_SHARE, row_variance
+from hterf._inference.averages import MAX_UNMATCHED_SHARE
 from hterf._inference.estimates import (
     Codes,
     Estimate,

@@ -16,8 +16,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from hterf._causal.scores import Scores
-from hterf._inference.averages import check_overlap, row_variance
+from hterf._causal.scores import Scores, row_variance
+from hterf._inference.averages import check_overlap
 from hterf._inference.covariates import Design
 from hterf._inference.estimates import (
     MAX_LEVERAGE,

@@ -13,9 +13,9 @@ import numpy as np
 
 from hterf._causal.adjustment import stratifies
 from hterf._causal.overlap import lacks_arm
-from hterf._causal.scores import Scores
+from hterf._causal.scores import Scores, row_variance
 from hterf._forest.grow import open_grower
-from hterf._inference.averages import MAX_UNMATCHED_SHARE, average, estimate_of, row_variance
+from hterf._inference.averages import MAX_UNMATCHED_SHARE, average, estimate_of
 from hterf._inference.estimates import Estimate, Floats, Statistic, jackknife_errors, weighted_mean
 from hterf._input.sample import Sample
 from hterf._learner.learner import Learner

@@ -186,10 +186,10 @@ class Policy:
 
     def __repr__(self) -> str:
         more = "More" if self._value > 0 else "Less"
-        shares = ", ".join(f"{label} {share:.1%}" for label, share in self.shares.items())
+        shares = ", ".join(f"{share:.1%} get {label}" for label, share in self.shares.items())
         lines = [
             f"{more} {self._outcome} is better: a unit of it is worth {self._value:g}.",
-            f"Of the training rows: {shares}. The mean cost is {self.spend:.4g}.",
+            f"Of the training rows, {shares}. The mean cost is {self.spend:.4g}.",
         ]
         if isinstance(self._rule, Leaves):
             leaves = zip(self.rules.items(), self._rule.shares)

@@ -106,6 +106,8 @@ def _membership(condition: Condition, column: Column, complete: bool) -> str:
     names = [str(column.levels[code]) for code in sorted(listed)]
     if len(names) == 1:
         return f"{'is not' if negated else 'is'} {names[0]}"
+    if any("," in name for name in names):
+        names = list(map(repr, names))
     return f"{'not in' if negated else 'in'} {{{', '.join(names)}}}"
 
 

@@ -68,6 +68,13 @@ def test_modifiers_give_the_mean_effect_given_those_columns(tmp_path):
     assert_allclose(model.predict(frame[["x1"]]), forest.predict(frame))
 
 
+def test_the_interval_given_modifiers_allows_for_rows_that_lack_an_arm():
+    treated = (X[:, 0] > 0) & (DRAW < 0.5)  # whose effect is 1.8, where everyone's is 1
+    forest = CausalForest(30, modifiers=[1], random_state=0)
+    lower, upper = forest.fit(X, treated * (1 + X[:, 0]) + NOISE, treated).predict_interval(X).T
+    assert lower.max() < 1 < upper.min()
+
+
 @pytest.mark.parametrize("modifiers", [[], ["age"], [[0]]])
 def test_modifiers_must_be_columns(modifiers):
     with pytest.raises(ValueError, match="modifiers must"):

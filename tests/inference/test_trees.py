@@ -112,6 +112,11 @@ def test_many_levels_are_named_by_those_left_out():
     assert describe((condition.opposite(),), schema) == "x not in {e, f}"
 
 
+def test_labels_that_hold_commas_are_quoted():
+    schema = Schema((Column("x", "category", ("1,000", "2,000", "3", "4", "5")),), named=True)
+    assert describe((Condition(0, None, (0, 2)),), schema) == "x in {'1,000', '3'}"
+
+
 def test_a_tighter_condition_replaces_a_looser_one():
     loose, tight = Condition(0, 1.0), Condition(0, 0.0)
     assert describe((loose, tight), SCHEMA) == "x <= 0"
