@@ -83,4 +83,21 @@ def _stacked(sample: Sample, X: Floats) -> Sample:
     if cluster is not None:
         cluster = np.append(cluster, cluster.max() + 1 + np.arange(len(X)))
     weight = np.append(sample.weight, np.ones(len(X)))
-    return replace(both, X=np.vstack([sample.X, X]), weight=weight, cluster=cluster)
+    X = np.vstack([sample.X, X])
+    for column in np.flatnonzero(sample.schema.n_levels == 0):
+        old, new = X[:n_rows, column], X[n_rows:, column]
+        _round_like(old, new)
+        _round_like(new, old)
+    return replace(both, X=X, weight=weight, cluster=cluster)
+
+
+def _round_like(fine: Floats, coarse: Floats) -> None:
+    """In place, if only `coarse` is rounded. Its digits would tell the two populations apart."""
+    grid = np.unique(coarse[np.isfinite(coarse)])
+    values = np.unique(fine[np.isfinite(fine)])
+    if not (2 < len(grid) < len(coarse) / 2 and len(values) > len(fine) / 2):
+        return
+    reach = np.median(np.diff(grid)) / 2
+    if reach < values.std():  # or else the grid's points are far apart, and not merely rounded
+        nearest = grid[np.searchsorted(grid[:-1] + np.diff(grid) / 2, fine)]
+        np.copyto(fine, nearest, where=np.abs(fine - nearest) <= reach)

@@ -158,6 +158,13 @@ def test_the_effect_is_carried_over_to_a_population_within_the_data():
         forest.transported_effect(X.head())
 
 
+def test_a_population_is_not_told_apart_by_its_rounding():
+    forest, X = fitted("two arms"), study("two arms")["X"]
+    assert near(forest.transported_effect(X.assign(**{HOSTILE: (X[HOSTILE] / 2 + 1).round()})), 2)
+    with pytest.raises(ValueError, match="outside the data"):
+        forest.transported_effect(X.assign(**{HOSTILE: 6 * X[HOSTILE].round().clip(-1, 1)}))
+
+
 def test_other_kinds_are_carried_over_too():
     X = study("arms")["X"]
     assert near(fitted("arms").transported_effect(X[X[HOSTILE] > 0.3])["c"], 3)
