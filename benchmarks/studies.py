@@ -107,7 +107,7 @@ def peers(arguments):
 
 
 def covered(kind, seed):
-    study = draw(kind, 1000 + seed, 1500, 8)
+    study = draw(kind, 1000 + seed, 1000, 6)
     forest = fit(study, n_jobs=1)
     found = forest.dose_response(DOSES) if kind == "bent dose" else forest.average_effect()
     found = list(found.values()) if study.average.ndim else [found]
@@ -121,7 +121,7 @@ def covered(kind, seed):
 
 def coverage(arguments):
     replications = arguments.replications or 500
-    note = f"95% intervals, in {replications} samples of 1,500 rows by 8."
+    note = f"95% intervals, in {replications} samples of 1,000 rows by 6."
     print_header("Coverage", note, "Study", "Averages", "Rows' effects")
     kinds = "arms", "dose", "bent dose", "instrument", "weak instrument", "censored"
     for kind in arguments.kinds or kinds:

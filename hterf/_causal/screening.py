@@ -27,7 +27,7 @@ SECONDS = {"hour": 3_600, "day": 86_400}
 
 
 class Candidate(NamedTuple):
-    """Blocks from coarse to fine. There are several for a grid, which names its columns."""
+    """Blocks from coarse to fine. A grid that may be too coarse names its columns."""
 
     blocks: list[FixedEffects] | list[Lines]
     least_z: float
@@ -114,7 +114,9 @@ class Screen:
             blocks.append(
                 FixedEffects((used.cumsum(dtype=np.int32) - 1)[cell >> shift], self.sample.weight)
             )
-        return Candidate(blocks, least_z, tuple(columns))
+        # What a grid leaves of one column with few values, its levels can still remove exactly.
+        has_levels = len(columns) == 1 and self.n_values[columns[0]] < len(self.rows) / 2
+        return Candidate(blocks, least_z, () if has_levels else tuple(columns))
 
     def _lines(self, sums: np.ndarray, residual: np.ndarray) -> Iterator[Candidate]:
         """Many weak columns hide from every grid, but not from one regression on them all."""
