@@ -18,7 +18,7 @@ LEAST_Z = 2.0  # a direction with less held-out evidence gets a weight of exactl
 SURE_Z = 3.2  # noise seldom reaches it, even as the best of many tries
 BOOSTING_ROUNDS, FOREST_ROUNDS = 6, 2  # at most, after the trend and after the main forest
 MODIFIERS = 2
-OTHER_COLUMNS = 200  # in a tree; with fewer, a column that acts only within a box is often missed
+OTHER_COLUMNS = 100  # in a tree; with fewer, a column that acts only within a box is often missed
 # Quantiles of the prior of the forest's share in a blend. Its mean is 2/7, and its mode is 0,
 # since a trend of the right shape leaves a forest nothing to add.
 FOREST_SHARES = np.linspace(0, 1, 101) ** 2.5
@@ -34,7 +34,8 @@ class Effect:
 def fit_pilot(learner: Learner, problem: Problem, baseline: Mean) -> Fit:
     """A rough effect: a small forest, which takes any sharp steps, and a trend on the rest."""
     robust = problem.winsorized().centered()
-    plan = pilot_plan(learner.sample.X.shape)
+    shape = learner.sample.X.shape
+    plan = narrowed(pilot_plan(shape), baseline.trend.columns, shape[1])
     effect = forest_step(learner.grower, robust, plan)[0].forward()
     effect += fit_trend(learner.trends.rough, robust.less(effect), baseline).fit
     return problem.levelled(effect)
