@@ -26,6 +26,5 @@ class SplitTable:
         total: np.ndarray,
         begin: int,
         end: int,
-        in_bag: np.ndarray | None = None,
     ) -> None: ...
     def find_leaves(self, X: np.ndarray, codes: np.ndarray | None) -> np.ndarray: ...

@@ -237,8 +237,6 @@ ctypedef struct TreeJob:
     Py_ssize_t n_trees
     const uint32_t* sets
     const double* value  # (nodes, outputs)
-    const uint8_t* in_bag  # (trees, in_bag_bytes), or NULL
-    Py_ssize_t in_bag_bytes
     int16_t* keys  # (slots, 2, TILE). A category's second row starts with its codes' bitwise or
     int32_t* leaves  # (rows, trees) to write in place of the totals, or NULL
 
@@ -304,8 +302,6 @@ cdef inline void add_trees(const TreeJob* job, Py_ssize_t first, Py_ssize_t widt
     cdef Py_ssize_t tree, row, k, n_outputs = job.batch.n_outputs
     cdef double* total = job.batch.total + first * n_outputs
     cdef const double* value
-    cdef const uint8_t* in_bag
-    cdef bint skipped
     find_keys(job, first, width)
     for tree in range(job.n_trees):
         find_leaves(job, tree, nodes)
@@ -314,24 +310,13 @@ cdef inline void add_trees(const TreeJob* job, Py_ssize_t first, Py_ssize_t widt
                 job.leaves[(first + row) * job.n_trees + tree] = job.roots[tree] + nodes[row]
             continue
         value = job.value + job.roots[tree] * n_outputs
-        if n_outputs == 1 and not job.in_bag:
+        if n_outputs == 1:
             for row in range(width):
                 total[row] += value[nodes[row]]
             continue
-        in_bag = job.in_bag + tree * job.in_bag_bytes if job.in_bag else NULL
         for k in range(n_outputs):
             for row in range(width):
-                skipped = in_bag and in_bag[(first + row) >> 3] >> ((first + row) & 7) & 1
-                total[row * n_outputs + k] += masked(value[nodes[row] * n_outputs + k], skipped)
-
-
-cdef inline double masked(double value, bint skipped) noexcept nogil:
-    """0 if skipped, without a branch that could not be predicted."""
-    cdef int64_t bits
-    memcpy(&bits, &value, 8)
-    bits &= <int64_t>skipped - 1
-    memcpy(&value, &bits, 8)
-    return value
+                total[row * n_outputs + k] += value[nodes[row] * n_outputs + k]
 
 
 cdef void add_all_trees "hterf_add_trees"(void* pointer) noexcept nogil:
@@ -362,15 +347,13 @@ cdef class SplitTable:
 
     def add_leaves(
         self, const double[:, ::1] X, const uint16_t[:, ::1] codes, const double[:, ::1] value,
-        double[:, ::1] total, Py_ssize_t begin, Py_ssize_t end, const uint8_t[:, ::1] in_bag=None,
+        double[:, ::1] total, Py_ssize_t begin, Py_ssize_t end,
     ):
         """As `Router.add_leaves`, and with the same result."""
         cdef TreeJob job
         if begin < end:
             job.batch = Batch(&X[0, 0], NULL, X.shape[1], &total[0, 0], total.shape[1], begin, end)
-            job.value, job.in_bag, job.leaves = &value[0, 0], NULL, NULL
-            if in_bag is not None:
-                job.in_bag, job.in_bag_bytes = &in_bag[0, 0], in_bag.shape[1]
+            job.value, job.leaves = &value[0, 0], NULL
             self.run(&job, codes)
 
     def find_leaves(self, const double[:, ::1] X, const uint16_t[:, ::1] codes):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -124,13 +124,10 @@ class Forest:
         if len(total) == 1:  # the calls below would take as long as the walks
             self.router.add_leaves(*cells, self.value, total, 0, 1, in_bag)
             return total
-        router = (len(total) >= LEAST_ROWS and self.split_table) or self.router
-        share_rows(
-            lambda begin, end: router.add_leaves(*cells, self.value, total, begin, end, in_bag),
-            len(total),
-            self.n_trees,
-            n_jobs,
-        )
+        # A walk skips the rows in the bag, and then a table saves less than it costs to build.
+        table = in_bag is None and len(total) >= LEAST_ROWS and self.split_table
+        add = table.add_leaves if table else partial(self.router.add_leaves, in_bag=in_bag)
+        share_rows(partial(add, *cells, self.value, total), len(total), self.n_trees, n_jobs)
         return total
 
     def leaves(self, cells: Cells, first_tree: int, n_trees: int) -> np.ndarray:

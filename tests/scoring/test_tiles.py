@@ -25,11 +25,10 @@ def test_a_split_table_agrees_with_walks(n_levels, n_outputs, monkeypatch):
         rng.normal(size=(len(forest.jump), n_outputs)),
         Cells.of(random_rows(rng, n_levels, 800), n_levels),
     )
-    for in_bag in (None, rng.integers(256, size=(30, 100), dtype=np.uint8)):
-        walked, tested = np.ones((2, 800, n_outputs))
-        forest.router.add_leaves(*cells, value, walked, 3, 790, in_bag)
-        forest.split_table.add_leaves(*cells, value, tested, 3, 790, in_bag)
-        assert_array_equal(tested, walked)
+    walked, tested = np.ones((2, 800, n_outputs))
+    forest.router.add_leaves(*cells, value, walked, 3, 790)
+    forest.split_table.add_leaves(*cells, value, tested, 3, 790)
+    assert_array_equal(tested, walked)
 
 
 @pytest.mark.parametrize("n_knots", [2, 3, 34, 35, 66, 1000])
