@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import pairwise, starmap
 from typing import Any, ClassVar
 
@@ -140,8 +140,6 @@ class SumModel:
         return self.loadings.shape[1]
 
     def estimate(self, cells: Cells, n_jobs: int | None) -> np.ndarray:
-        if self._is_its_only_term:  # saves microseconds on one row
-            return self.terms[0].mean.predict(cells, n_jobs)
         return self.effects_of(lambda term: term.mean.predict(cells, n_jobs))
 
     def standard_error(self, cells: Cells, n_jobs: int | None) -> np.ndarray:
@@ -149,6 +147,8 @@ class SumModel:
 
     def effects_of(self, values: Callable[[Term], Any], power: int = 1) -> np.ndarray:
         """The sum of values(term) loading^power, with a last axis if there are several effects."""
+        if self._is_its_only_term:  # saves microseconds on one row
+            return np.asarray(values(self.terms[0]))
         total = self.combine(values, self.loadings**power)
         return total[..., 0] if total.shape[-1] == 1 else total
 
@@ -159,7 +159,14 @@ class SumModel:
     def combine(self, values: Callable[[Term], np.ndarray], weights: np.ndarray) -> np.ndarray:
         """values @ weights, summed in order: BLAS would round a row by the size of its batch."""
         used = [k for k, row in enumerate(weights.tolist()) if any(row)] or [0]
-        return reduce(np.add, (values(self.terms[k])[..., None] * weights[k] for k in used))
+        for k in used:
+            value = values(self.terms[k])
+            if k == used[0]:
+                total = np.zeros((weights.shape[1], *np.shape(value)))
+            # Most terms of many arms enter one column, so the time is linear in the arms.
+            for column in weights[k].nonzero()[0].tolist():
+                total[column] += value * weights[k, column]
+        return np.ascontiguousarray(total.transpose(*range(1, total.ndim), 0))
 
 
 @dataclass(frozen=True, eq=False)
