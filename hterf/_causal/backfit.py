@@ -25,13 +25,13 @@ class Fitted:
     held_out: np.ndarray  # (n, effects)
 
 
-def fit_study(centering: Centering, plan: Plan) -> Fitted:
+def fit_study(centering: Centering, plan: Plan, intervals: bool) -> Fitted:
     """The effects; and where a dose's response bends, further terms for its outcomes."""
-    fitted = _backfit(centering, plan)
+    fitted = _backfit(centering, plan, intervals)
     bent = centering.treatment.bent(centering.learner, fitted.study)
     if bent is None:
         return fitted
-    curve, line = _backfit(center(centering.learner, bent), plan), fitted.model
+    curve, line = _backfit(center(centering.learner, bent), plan, intervals), fitted.model
     outcomes = curve.model.outcomes
     assert outcomes is not None
     model = SumModel(
@@ -44,11 +44,12 @@ def fit_study(centering: Centering, plan: Plan) -> Fitted:
 
 def widened(term: Term, error: float) -> Term:
     """With a further error that is the same at every x."""
-    assert term.spread is not None
+    if term.spread is None:
+        return term
     return replace(term, spread=replace(term.spread, floor=term.spread.floor + error**2))
 
 
-def _backfit(centering: Centering, plan: Plan) -> Fitted:
+def _backfit(centering: Centering, plan: Plan, intervals: bool) -> Fitted:
     learner, treatment, (mean, unit) = centering.learner, centering.treatment, centering.scale
     values, effects = centering.pilot_effects, list[Effect]()
     for term, pilot in enumerate(centering.pilots):
@@ -60,7 +61,8 @@ def _backfit(centering: Centering, plan: Plan) -> Fitted:
 
     study, terms, outcomes = centering.study(values), [], None
     for term, (effect, pilot) in enumerate(zip(effects, centering.pilots)):
-        spread = fit_spread(learner, centering.problem(term, values), effect.fit, pilot, unit)
+        problem = centering.problem(term, values)
+        spread = fit_spread(learner, problem, effect.fit, pilot, unit) if intervals else None
         terms.append(widened(Term((effect.fit * unit).model(), spread), study.bias))
     if levels := treatment.levels():
         baseline, y = centering.baseline.fit * unit + mean, treatment.sample.y

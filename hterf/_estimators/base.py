@@ -36,6 +36,7 @@ class Estimator(BaseEstimator):
     _sample: Sample
     _seed: int
     _cache: dict[str, Any]
+    _needs_intervals = True  # a copy that is fitted only to rank held-out rows does not
 
     def predict(self, X: Any) -> np.ndarray:
         """Estimate each row's effect, treated minus control; in a regression, its mean outcome.

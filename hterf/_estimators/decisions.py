@@ -221,11 +221,12 @@ def cross_fits(estimator: Any, sample: Sample, seed: int) -> Iterator[Any]:
             model = getattr(estimator, "propensity_model", None)
             sample = replace(sample, propensity=fit_propensity(Learner(grower), model))
     for label in range(N_FOLDS):
-        part = sample.take(fold != label)
+        part, copy = sample.take(fold != label), clone(estimator)
+        copy._needs_intervals = False
         try:
             if part.treatments:
                 check_arms(part.arm, part.cluster, part.treatments)
-            yield clone(estimator)._fit_sample(part)
+            yield copy._fit_sample(part)
         except ValueError as error:
             raise ValueError(
                 f"Holding rows out leaves {len(part.y):,} of {len(sample.y):,} to fit on, "

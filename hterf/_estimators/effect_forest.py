@@ -72,7 +72,7 @@ class EffectForest(CausalEstimator, IntervalForest):
         plan = self._plan(len(sample.y), len(columns))
         centering = self._center(grower)
         if self.modifiers is None:
-            fitted = fit_study(centering, plan)
+            fitted = fit_study(centering, plan, self._needs_intervals)
         else:
             fitted = fit_given_modifiers(centering, columns, plan)
 
