@@ -1,6 +1,6 @@
 """The time of every public call, and the peak memory, by kind of study, size and shape of data.
 
-    python benchmarks/calls.py [TABLE | CASE ...] [--cpu] [--threads N] [--only CALL ...]
+    python benchmarks/calls.py [TABLE | CASE ...] [--cpu] [--threads N] [--quick] [--fit-only]
 
 A case is ESTIMATOR:SHAPE:ROWS, such as DoseForest:wide:5000, and runs in a process of its own.
 Each call is timed once, in the table's order, so the first to need a cached result pays for it.
@@ -28,6 +28,8 @@ import hterf
 
 EXPLAINED_ROWS = 100
 HORIZON = 2.0
+REFITTING = ("gain_curve", "evaluate")  # each takes five fits
+QUICK_ROWS = 5_000
 
 
 def as_given(data):
@@ -168,7 +170,7 @@ def time_case(case, options):
     clock, results = time.process_time if options.cpu else time.perf_counter, {}
     with tempfile.TemporaryDirectory() as folder:
         for label, call in public_calls(name, shape, int(n_rows), options.threads, Path(folder)):
-            if options.only and label not in ("fit", "save", *options.only):
+            if options.quick and label in REFITTING and int(n_rows) > QUICK_ROWS:
                 continue
             gc.collect()
             start = clock()
@@ -183,6 +185,8 @@ def time_case(case, options):
                 print(f"{case} {label}: {error}", file=sys.stderr)
             if label == "fit":
                 after_fit = _peak_megabytes()
+                if options.fit_only:
+                    break
     return results, {"Peak MB, fit": after_fit, "Peak MB, all calls": _peak_megabytes()}
 
 
@@ -213,7 +217,8 @@ def main():
     parser.add_argument("names", nargs="*", metavar="TABLE | CASE", help="default: every table")
     parser.add_argument("--cpu", action="store_true", help="CPU time, for a busy machine")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--only", nargs="+", metavar="CALL", help="time these, fit and save")
+    parser.add_argument("--quick", action="store_true", help=f"no {REFITTING} on many rows")
+    parser.add_argument("--fit-only", action="store_true")
     options = parser.parse_args()
     names = options.names or [*TABLES]
     print(f"{hardware()}.")
