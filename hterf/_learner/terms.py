@@ -13,7 +13,8 @@ from hterf._learner.sparse_ridge import Reading
 from hterf._scoring.trend import Trend
 
 MOST_FACTORS = 12
-TERMS_FOR_TABLES = 4  # for each column; with fewer, a dense product is quicker than two-way tables
+# With fewer terms for each column, or fewer rows, a dense product is quicker than two-way tables.
+TERMS_FOR_TABLES, ROWS_FOR_TABLES = 4, 1500
 CELLS_PER_CHUNK = 1 << 16
 LEAST_CHUNK = 512  # rows
 
@@ -45,7 +46,7 @@ class Additive:
     ) -> tuple[np.ndarray, np.ndarray]:
         """F F' and F others, where F is the `features` and `others` is (rows, 2)."""
         n_terms = self._spans[-1].stop
-        if n_terms <= TERMS_FOR_TABLES * len(self.bases):
+        if n_terms <= TERMS_FOR_TABLES * len(self.bases) or len(rows) < ROWS_FOR_TABLES:
             return _dense_gram(
                 lambda some: self.features(X, rows[some], scale[some]), n_terms, others
             )
@@ -205,8 +206,8 @@ class Products:
         gram, sums = _dense_gram(products, len(self.pairs), others)
         if self.square is None:
             return gram, sums
-        terms = np.vstack([np.eye(len(gram)), self.square])
-        return terms @ gram @ terms.T, terms @ sums
+        gram = np.vstack([gram, self.square @ gram])
+        return np.column_stack([gram, gram @ self.square]), np.vstack([sums, self.square @ sums])
 
     def values(self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         heights = self._heights(X, rows)

@@ -213,8 +213,10 @@ class TrendFitter:
             root = np.sqrt(problem.weight[rows])
             scale = root * problem.factor[rows]
             others = np.column_stack([scale, root * problem.outcome[rows]])
-            gram, sums = terms.gram(self.X, rows, scale, others)
-            return np.block([[gram, sums], [sums.T, others.T @ others]])
+            result = np.empty((n_terms + 2, n_terms + 2))
+            result[:-2, :-2], result[:-2, -2:] = terms.gram(self.X, rows, scale, others)
+            result[-2:, :-2], result[-2:, -2:] = result[:-2, -2:].T, others.T @ others
+            return result
 
         parts = [part for rows in self.folds for part in np.array_split(rows, n_parts)]
         work = self.n_rows * n_terms**2 // PRODUCTS_PER_WALK

@@ -98,7 +98,9 @@ def test_a_confined_basis_is_the_whole_one_at_clipped_values(data):
     assert_allclose(confined.covariance, np.cov(expected.T, bias=True), atol=1e-12)
 
 
-def test_each_set_of_terms_scores_as_it_was_fitted(data):
+@pytest.mark.parametrize("rows_for_tables", [0, 10**6])
+def test_each_set_of_terms_scores_as_it_was_fitted(data, rows_for_tables, monkeypatch):
+    monkeypatch.setattr("hterf._learner.terms.ROWS_FOR_TABLES", rows_for_tables)
     X, bases = data
     rng, rows, curves = np.random.default_rng(0), np.arange(len(X)), Additive(bases)
     first = rng.normal(size=sum(map(len, curves.roughness)))
