@@ -17,11 +17,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.special import expit
 
+from hterf._causal.adjustment import Adjustment
 from hterf._causal.arms import Arms
 from hterf._causal.follow_up import check_follow_up
 from hterf._causal.propensity import fit_propensity
 from hterf._causal.scores import OutcomeScores
 from hterf._causal.study import Study
+from hterf._forest.targets import Scale
 from hterf._input.sample import Sample
 from hterf._learner.effect import fit_pilot
 from hterf._learner.learner import Learner
@@ -130,6 +132,17 @@ class Censoring:
             total = alive if estimand == "survival" else total + lived
         return total
 
+    def unseen(self, estimand: str) -> float:
+        """The part of the mean outcome that lies beyond the follow-up of the rows that have it."""
+        arm, (alive, followed) = self.sample.arm, np.ones((2, len(self.sample.y)))
+        total = np.zeros(len(arm))
+        for number, width in enumerate(np.diff(self.edges)):
+            lost = alive * (followed < LEAST_FOLLOWED)
+            total = np.maximum(total, lost) if estimand == "survival" else total + lost * width
+            alive *= 1 - self.event.chance(number, arm)
+            followed *= 1 - self.loss.chance(number, arm)
+        return float(np.average(total, weights=self.sample.weight))
+
     def fitted_survival(self) -> Iterator[np.ndarray]:
         """At each bin's end, the (n, arms) survival under the model of the event."""
         arms, alive = range(len(self.sample.treatments)), 1.0
@@ -144,6 +157,7 @@ class CensoredArms(Arms):
 
     censoring: Censoring
     most: float  # that the outcome's mean can be
+    unseen: float  # see `Censoring`
 
     @classmethod
     def fit(
@@ -152,7 +166,19 @@ class CensoredArms(Arms):
         censoring = Censoring.fit(learner, sample)
         sample = replace(sample, y=censoring.outcome(estimand))
         most = float(censoring.edges[-1]) if estimand == "rmst" else 1.0
-        return cls.of(sample, fit_propensity(learner, model), censoring=censoring, most=most)
+        return cls.of(
+            sample,
+            fit_propensity(learner, model),
+            censoring=censoring,
+            most=most,
+            unseen=censoring.unseen(estimand),
+        )
+
+    def adjusted(self, adjustment: Adjustment) -> Self:
+        """The unseen part is extrapolated, and may be wrong by all of its size: two errors."""
+        unit = Scale.of(self.sample.y, self.sample.weight).unit or np.inf
+        bias = float(np.hypot(adjustment.bias, self.unseen / unit / 2))
+        return super().adjusted(replace(adjustment, bias=bias))
 
     @property
     def bounds(self) -> tuple[float, float]:

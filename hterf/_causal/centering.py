@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from hterf._causal.adjustment import Adjustment, stratifies
+from hterf._causal.screening import MOST_ROWS
 from hterf._causal.study import Study, Treatment
 from hterf._forest.targets import Scale
 from hterf._learner.effect import fit_pilot
 from hterf._learner.external import cross_fit
 from hterf._learner.learner import Learner
 from hterf._learner.mean import Mean, fit_mean, fit_on_columns
-from hterf._learner.problem import Fit, Problem
+from hterf._learner.problem import NEGLIGIBLE, Fit, Problem
+from hterf._scoring.forest import Cells
 
 SMALL_CELL = 15  # rows: too few for an effect of their own
 
@@ -98,9 +100,34 @@ def center(
     if adjustment.too_fine:  # trees can put their cuts where a grid cannot
         noise = noise - fit_on_columns(learner, noise, adjustment.too_fine).held_out
     treatment = treatment.adjusted(adjustment)
+    built_in = outcome_model is None and sample.propensity is None
+    if built_in and not (rough or treatment.adjustment.blocks):
+        bias = _diffuse_bias(learner, treatment, baseline.fit, noise)
+        effects -= bias
+        doubt = max(treatment.adjustment.bias, float(np.abs(bias).max()))
+        treatment = replace(treatment, adjustment=replace(treatment.adjustment, bias=doubt))
     outcome = treatment.adjustment.residual(noise) + np.vecdot(treatment.factors, effects)
     learner = effect_learner(learner, treatment.adjustment)
     return Centering(learner, treatment, scale, baseline, outcome, pilots)
+
+
+def _diffuse_bias(
+    learner: Learner, treatment: Treatment, baseline: Fit, noise: np.ndarray
+) -> np.ndarray:
+    """(J,) the effects' bias, if what the baseline misses confounds as what it found does.
+
+    The baseline's squared error is the noise's variance times the leverage, which shows in how
+    far the model lies from its held-out values. The result is a guess, and counts as an error too.
+    """
+    rows = slice(None, None, 1 + len(noise) // MOST_ROWS)
+    weight, held_out = learner.sample.weight[rows], baseline.held_out[rows]
+    cells = Cells.of(np.ascontiguousarray(learner.sample.X[rows]), learner.sample.schema.n_levels)
+    moves = baseline.model().predict(cells, learner.grower.n_jobs) - held_out
+    found = held_out - np.average(held_out, weights=weight)
+    missed, explained = max(weight * noise[rows] @ moves, 0), weight @ found**2
+    share = missed / (max(missed, explained) + NEGLIGIBLE)
+    factors, expected = treatment.factors[rows], treatment.expected[rows]
+    return np.linalg.lstsq(factors.T * weight @ factors, share * weight * found @ expected)[0]
 
 
 def _constants(treatment: Treatment, regressors: np.ndarray, outcome: np.ndarray) -> np.ndarray:

@@ -51,6 +51,10 @@ class Instrumented(Treatment):
         return replace(super().adjusted(assigned.adjustment), first_stage=first)
 
     @property
+    def expected(self) -> np.ndarray:
+        return self.first_stage.treatment.expected * self.first_stage.effects / self.scale.unit
+
+    @property
     def confounded_factor(self) -> np.ndarray:
         first = self.first_stage
         centered = first.residual + np.vecdot(first.treatment.factors, first.effects)

@@ -39,6 +39,11 @@ class Treatment(ABC):
         return self.factors / self.loadings.item()
 
     @property
+    def expected(self) -> np.ndarray:
+        """(n, J) the means given x that were taken off the factors."""
+        return self.terms - self.factors
+
+    @property
     def confounded_factor(self) -> np.ndarray | None:
         """(n,) the only term less its mean given x, where that is more than its factor."""
         return None

@@ -170,3 +170,17 @@ def test_mean_outcomes_hold_the_levels_that_the_adjustment_absorbs():
 
     mean = DoseForest(**options).fit(X, y + dose, dose, groups=store).dose_response([0])[0]
     assert mean.std_error == pytest.approx(level.std() / np.sqrt(50), rel=0.15)
+
+
+@pytest.mark.slow
+def test_a_rough_confounder_that_no_block_holds_leaves_little_bias():
+    errors = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X, noise = rng.normal(size=(1000, 6)), rng.normal(size=1000)
+        level = X[:, 0] + (X[:, 1] * X[:, 2] > 0) + np.abs(X[:, 3:].sum(axis=1)) - 2
+        part = rng.normal(size=1000)
+        dose = level / 2 + part
+        average = DoseForest(random_state=0).fit(X, level + dose + noise, dose).average_effect()
+        errors.append((average.estimate - 1 - np.mean(part * noise)) / average.std_error)
+    assert abs(np.mean(errors)) < 1

@@ -69,3 +69,11 @@ def test_what_cannot_be_answered_is_refused(arguments, message):
 
 def test_a_horizon_that_events_and_not_censoring_empty_is_fine():
     assert fit(TIME / 10, horizon=25).average_effect().estimate == pytest.approx(1, abs=0.15)
+
+
+def test_intervals_allow_for_rows_that_are_never_followed_to_the_horizon():
+    late = X[:, 0] > 0
+    time = np.where(late & TREATED, np.minimum(TIME, 7.5), TIME)  # a harm that no one sees
+    average = fit(time, np.where(late, 6, 30)).average_effect()
+    assert average.estimate - 1 > gap(np.minimum(time, 12)) > average.lower
+    assert fit()._scores().bias == 0
