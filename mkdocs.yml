@@ -2,26 +2,27 @@ site_name: hterf
 site_description: Fast causal forests for Python
 
 nav:
-  - Quick start: index.md
-  - Tutorial: tutorial.md
-  - Guide:
-      - Choosing an estimator: estimators.md
-      - Inputs: inputs.md
-      - Inference: inference.md
-      - Decisions: decisions.md
-      - Intervals: intervals.md
-      - Deployment: deployment.md
-      - Coming from grf and EconML: migrating.md
-      - Troubleshooting: troubleshooting.md
-  - Evidence:
+  - Start:
+      - Quick start: index.md
+      - Tutorial: tutorial.md
+  - Guides:
+      - Choose an estimator: estimators.md
+      - Prepare the data: inputs.md
+      - Estimate and check averages: inference.md
+      - Decide whom to treat: decisions.md
+      - Read a row's interval: intervals.md
+      - Deploy: deployment.md
+      - Come from grf or EconML: migrating.md
+      - Troubleshoot: troubleshooting.md
+  - Reference:
+      - API: api.md
       - Method: method.md
+      - File format: file-format.md
+      - Development: development.md
+  - Evidence:
       - Accuracy: accuracy.md
       - Benchmarks: benchmarks.md
       - The paper's tables: paper.md
-  - Reference:
-      - API: api.md
-      - File format: file-format.md
-      - Development: development.md
 
 theme:
   name: material

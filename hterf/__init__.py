@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from hterf._scoring.scorer import Scorer as Scorer
     from hterf._scoring.scorer import load as load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Balance": "_inference.balance",
