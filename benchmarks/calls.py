@@ -97,6 +97,7 @@ SHAPES = {
     "rare": partial(shapes.two_valued_outcome, n_columns=10, rate=0.005),
 }
 STUDIES = ["20-arms", "DoseForest", "InstrumentalForest", "CausalSurvivalForest"]
+OTHERS = ["HTERF", "GRF", "TLearner", "SLearner", "RegressionForest"]
 TABLES = {
     "sizes": [f"CausalForest:array:{rows}" for rows in (1_000, 100_000, 1_000_000)],
     "frames": [f"CausalForest:{shape}:100000" for shape in ("pandas", "polars")],
@@ -105,7 +106,7 @@ TABLES = {
         *(f"CausalForest:{shape}:100000" for shape in ("levels", "clusters", "rare")),
     ],
     "studies": [f"{name}:array:{rows}" for name in STUDIES for rows in (1_000, 100_000)],
-    "others": [f"{name}:array:10000" for name in [*ESTIMATORS][6:]],
+    "others": [f"{name}:array:10000" for name in OTHERS],
     "million": [f"{name}:30-columns:1000000" for name in ("CausalForest", *STUDIES[1:])],
 }
 
@@ -123,7 +124,7 @@ def public_calls(name, shape, n_rows, threads, folder):
     path, few = folder / "model.hterf", X[:EXPLAINED_ROWS]
 
     def method(label, *arguments, **keywords):
-        if hasattr(type(model), called := label.partition("(")[0]):
+        if hasattr(model, called := label.partition("(")[0]):
             yield label, lambda: getattr(model, called)(*arguments, **keywords)
 
     yield from method("fit", X, y, **given)
@@ -133,7 +134,7 @@ def public_calls(name, shape, n_rows, threads, folder):
     yield from method("predict_gain_interval", X, **levels)
     yield from method("shap_values", few)
     yield from method("forest_weights", few)
-    if hasattr(type(model), "save"):
+    if hasattr(model, "save"):
         yield "feature_importances_", lambda: model.feature_importances_
         yield "save", lambda: model.save(path)
         yield "load", lambda: hterf.load(path)
@@ -154,9 +155,10 @@ def public_calls(name, shape, n_rows, threads, folder):
     if "instrument" not in given:
         yield from method("sensitivity")
         yield from method("transported_effect", X[: n_rows // 2])
-        yield from method("policy", cost=1.0, **levels)
         yield from method("policy_tree", cost=1.0, **levels)
-        yield from method("gain_curve", cost=1.0, **levels)
+        if hasattr(model, "save"):
+            yield from method("policy", cost=1.0, **levels)
+            yield from method("gain_curve", cost=1.0, **levels)
     yield from method("segments")
     yield "summary", lambda: str(model.summary())
     yield from method("report", folder / "report.html")
