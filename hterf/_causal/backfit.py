@@ -59,11 +59,13 @@ def _backfit(centering: Centering, plan: Plan, intervals: bool) -> Fitted:
         effects.append(_fit_term(centering, problem, pilot, own_plan, shapes))
         values[:, term] = effects[-1].fit.held_out
 
-    study, terms, outcomes = centering.study(values), [], None
+    terms = []
     for term, (effect, pilot) in enumerate(zip(effects, centering.pilots)):
         problem = centering.problem(term, values)
         spread = fit_spread(learner, problem, effect.fit, pilot, unit) if intervals else None
-        terms.append(widened(Term((effect.fit * unit).model(), spread), study.bias))
+        terms.append(Term((effect.fit * unit).model(), spread))
+    study, outcomes = centering.study(values), None
+    terms = [widened(each, study.bias) for each in terms]
     if levels := treatment.levels():
         baseline, y = centering.baseline.fit * unit + mean, treatment.sample.y
         if stratifies(treatment.sample):  # the centering held each stratum out whole

@@ -33,9 +33,9 @@ class Centering:
     def problem(self, term: int, effects: np.ndarray) -> Problem:
         """The R-loss of one term, given the (n, J) effects of the others."""
         treatment = self.treatment
-        factor = treatment.factors[:, term]
+        factor = np.ascontiguousarray(treatment.factors[:, term])
         outcome = self.outcome - np.vecdot(treatment.factors, effects) + factor * effects[:, term]
-        return self.learner.problem(outcome, factor.copy(), treatment.side(term))
+        return self.learner.problem(outcome, factor, treatment.side(term))
 
     @property
     def pilot_effects(self) -> np.ndarray:
@@ -90,6 +90,7 @@ def center(
         for term in range(effects.shape[1]):
             pilots.append(fit_pilot(learner, first.problem(term, effects), baseline))
             effects[:, term] = pilots[-1].held_out
+        del first, baseline, noise, outcome  # on many rows, the next fit is a peak of memory
         baseline, noise = fit_baseline(effects, rough=False)
 
     adjustment = Adjustment.find(treatment.sample, treatment.factors, noise, seed)

@@ -38,7 +38,8 @@ def fit_bounded_effect(
     variance = variance_function(learner, mean.fit, bounds)
     if variance is None:
         size = noise_size(problem.less(pilot).winsorized(), mean.fit)
-        weighted = replace(problem, weight=problem.weight / size)
+        weighted = problem if np.all(size == 1) else replace(problem, weight=problem.weight / size)
+        del size
         effect = fit_effect(learner, weighted, mean, pilot, plan, shapes)
         return replace(effect, fit=problem.levelled(effect.fit))
 
@@ -99,10 +100,15 @@ def noise_size(remaining: Problem, baseline: Fit) -> np.ndarray | float:
     """
     if not baseline.parts or remaining.loss < NEGLIGIBLE:
         return 1.0
-    weight, sizes = remaining.weight, np.abs(remaining.outcome)
-    excess = sizes / np.average(sizes, weights=weight) - 1
-    powers = polyvander(Scale.of(baseline.held_out, weight).standardise(baseline.held_out), 2)
-    weighted = powers.T * weight
-    curve = powers @ np.linalg.lstsq(weighted @ powers, weighted @ excess)[0]
+    weight, excess = remaining.weight, np.abs(remaining.outcome)
+    excess = excess / np.average(excess, weights=weight) - 1
+    curve = _quadratic(baseline.held_out, excess, weight)
     step = Problem(excess, np.ones(len(excess)), weight, remaining.cluster).step(Fit(curve, 0, {}))
     return np.maximum(1 + curve * step.kept(SURE_Z), LEAST_NOISE)
+
+
+def _quadratic(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """The fitted values of weighted least squares."""
+    powers = polyvander(Scale.of(x, weight).standardise(x), 2)
+    weighted = powers.T * weight
+    return powers @ np.linalg.lstsq(weighted @ powers, weighted @ y)[0]

@@ -42,6 +42,7 @@ def fit_spread(learner: Learner, problem: Problem, fit: Fit, pilot: Fit, unit: f
     # Differences below SURE_Z standard errors of the average may have escaped notice.
     local, of_average = variance / 2, _variance_of_average(robust)
     floor = max(local, SURE_Z**2 * of_average - local, _variance_of_average(problem.less(fit)))
+    del robust, step, whole  # on many rows, the shape's fit is a peak of memory
     biases = [missed, _shape(learner, np.abs(moves)) * np.sqrt(local)]
     unseen = _unseen(learner, model, of_average)
     return Spread(
