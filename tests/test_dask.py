@@ -332,6 +332,7 @@ def test_trees_grow_on_joblibs_dask_back_end(client):
     assert n_tasks() > before
 
 
+@pytest.mark.slow
 def test_a_worker_killed_in_mid_fit_changes_nothing(client, fitted, tmp_path):
     grave = tmp_path / "killed"
 

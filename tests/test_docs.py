@@ -30,6 +30,7 @@ def _reader(tmp_path, monkeypatch):
 @pytest.mark.usefixtures("_reader")
 @pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_examples_run(page):
     text = page.read_text(encoding="utf-8")
     namespace = {"__name__": "__main__"}

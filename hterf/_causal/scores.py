@@ -16,8 +16,9 @@ class _ByRow:
     inflation: float = 1.0
 
     def take(self, rows: np.ndarray) -> Self:
-        """The scores of some rows, given as increasing positions or as a mask."""
-        if len(rows) == len(self.weight) and (rows.dtype != bool or rows.all()):
+        """The scores of some rows, given as positions or as a mask."""
+        in_place = rows if rows.dtype == bool else rows == np.arange(len(rows))
+        if len(rows) == len(self.weight) and in_place.all():
             return self
         taken: dict[str, Any] = {}
         for field in fields(self):

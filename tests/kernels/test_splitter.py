@@ -265,6 +265,7 @@ print(digest.hexdigest())
 """
 
 
+@pytest.mark.slow
 def test_every_instruction_set_gives_the_same_bits():
     path = os.pathsep.join(
         [

@@ -171,6 +171,7 @@ def test_a_large_foreign_file_is_not_read(tmp_path):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 def test_mutants_with_valid_checksums_are_refused_or_safe():
     outcomes = Counter(islice(fuzz(seed=0), 2000))
     assert min(outcomes["loaded"], outcomes["refused"]) > 200
