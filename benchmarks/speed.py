@@ -112,6 +112,7 @@ def designs(settings):
 
     def small(wrapper, make):
         library = wrapper(make(5_000, 10), threads=1)
+        library.fit_equal(1)  # so that no import is timed
         return best_time(lambda: library.fit_equal(40), settings.effort)
 
     def default(wrapper, make):
