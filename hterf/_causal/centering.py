@@ -9,7 +9,7 @@ from hterf._causal.adjustment import Adjustment, stratifies
 from hterf._causal.screening import MOST_ROWS
 from hterf._causal.study import Study, Treatment
 from hterf._forest.targets import Scale
-from hterf._learner.effect import fit_pilot
+from hterf._learner.effect import fit_pilot, rough_trend
 from hterf._learner.external import cross_fit
 from hterf._learner.learner import Learner
 from hterf._learner.mean import Mean, fit_mean, fit_on_columns
@@ -87,6 +87,9 @@ def center(
     if not rough:
         outcome = noise + np.vecdot(treatment.factors, effects)
         first = Centering(learner, treatment, scale, baseline, outcome, [])
+        # What a first term takes from a single arm, all the others would have to give back.
+        for term in range(1, effects.shape[1]):
+            effects[:, term] = rough_trend(learner, first.problem(term, effects), baseline).held_out
         for term in range(effects.shape[1]):
             pilots.append(fit_pilot(learner, first.problem(term, effects), baseline))
             effects[:, term] = pilots[-1].held_out

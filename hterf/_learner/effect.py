@@ -41,6 +41,11 @@ def fit_pilot(learner: Learner, problem: Problem, baseline: Mean) -> Fit:
     return problem.levelled(effect)
 
 
+def rough_trend(learner: Learner, problem: Problem, baseline: Mean) -> Fit:
+    robust = problem.winsorized().centered()
+    return problem.levelled(fit_trend(learner.trends.rough, robust, baseline).fit)
+
+
 def fit_effect(
     learner: Learner,
     problem: Problem,
