@@ -78,7 +78,8 @@ class Plan:
     subsampling: Subsampling
     limits: Limits
     column_chance: np.ndarray | None = None  # (columns,) chance that a tree may use the column
-    # In each turn of the blocks, all but the first tree keep to these columns, if there are any.
+    # In each turn of the blocks, all but the first tree keep to these columns, if there are any,
+    # and to those that the grower has confirmed.
     focus: frozenset[int] = frozenset()
 
 
@@ -146,6 +147,7 @@ class Grower:
     def __init__(self, sample: Sample, seed: int, n_jobs: int | None, progress: tqdm) -> None:
         self.sample, self.n_jobs, self.progress = sample, n_jobs, progress
         self.units = Units.of(sample.treated, sample.cluster)
+        self.confirmed: set[int] = set()  # columns with a split that estimation rows bore out
         self._seed, self._seeds = seed, np.random.default_rng(seed)
 
     @cached_property
@@ -205,6 +207,7 @@ class Grower:
         """Those trees of the forest that this seed gives."""
         cancelled = np.zeros(1, np.uint8)
         blocks = self.blocks if plan.subsampling.by_block else [self.whole]
+        plan = replace(plan, focus=plan.focus and plan.focus | self.confirmed)
         grow_batch = _Job(self.cells, blocks, target, plan, seed, cancelled).grow
         self.progress.total += len(trees)
         parts = []

@@ -8,7 +8,7 @@ import numpy as np
 from hterf._forest.grow import Grower, Grown, Plan, Target, batches
 from hterf._forest.out_of_bag import OutOfBag, OutOfFold
 from hterf._forest.targets import difference_target, mean_target
-from hterf._learner.plans import LEAST_TREES, focused_on
+from hterf._learner.plans import LEAST_TREES
 from hterf._learner.problem import NEGLIGIBLE, Fit, Problem, Step
 from hterf._learner.shrinkage import Mixture, Shrunken
 from hterf._splitter import Criterion
@@ -92,7 +92,6 @@ def boost(
         if mixture is None:
             break
         fit += mixture.step().forward()
-        plan = focused_on(plan, mixture.trees.confirmed)
         del mixture  # it has several values for each row
         before, remaining = remaining.loss, problem.less(fit)
         if remaining.loss > (1 - least_gain) * before:

@@ -12,7 +12,7 @@ from hterf._forest.sampling import Subsampling, block_count
 
 LEAST_TREES = 8  # in a step; the noise in where fewer trees split is too fine to boost away
 BLOCK_SHARE = 0.7  # so that trees on the same block differ
-SPLIT_ROWS = 120  # for each block, in the smallest node that is split: about 70 leaves a tree
+SPLIT_ROWS = 40  # for each block, in the smallest node that is split: about 200 leaves a tree
 ON_FEW_ROWS: dict[str, Any] = {
     "n_estimators": 150,
     "max_samples": 0.7,

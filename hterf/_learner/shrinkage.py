@@ -22,14 +22,13 @@ class Shrunken(NamedTuple):
     """Some trees of one forest."""
 
     parts: tuple[Grown, ...]  # with a value for each rule
-    confirmed: frozenset[int]  # the columns with a split that the estimation rows bear out
     total: np.ndarray  # (rows, rules) sums of the values that leave the row out
     n_trees: np.ndarray  # (rows,) in those sums
 
     @classmethod
     def none(cls, n_rows: int) -> Shrunken:
         total = np.zeros((n_rows, len(rules(n_rows)[0])))
-        return cls((), frozenset(), total, np.zeros(n_rows, np.int32))
+        return cls((), total, np.zeros(n_rows, np.int32))
 
     def joined(self, problem: Problem, trees: OutOfBag) -> Shrunken:
         """With more trees. It takes over this one's `total`."""
@@ -41,9 +40,9 @@ class Shrunken(NamedTuple):
         trees.add(values, self.total)
         feature = forest.feature[forest.jump > 0]
         confirmed = feature[honest[len(honest) - len(feature) :] > HALF_FADED]
+        trees.grower.confirmed.update(confirmed.tolist())
         return Shrunken(
             (*self.parts, grown.with_values(values[-len(forest.jump) :])),
-            self.confirmed | set(confirmed.tolist()),
             self.total,
             self.n_trees + grown.n_out_of_bag(n_rows),
         )

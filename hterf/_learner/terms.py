@@ -74,12 +74,15 @@ class Additive:
             [basis.term(part) for basis, part in self._parts(coefficients) if part.any()]
         )
 
-    def products(self, coefficients: np.ndarray) -> Products:
+    def products(self, coefficients: np.ndarray, likely: Set[int]) -> Products:
         """Products of the strongest columns. Each factor is the column's curve, with its straight
         part doubled because that is the best known, or a straight line if it has no curve.
+
+        The `likely` columns go first: one that acts only in a product has no curve to show it.
         """
+        ranked = sorted(self._by_size(coefficients), key=lambda each: each[1].column not in likely)
         factors, sizes = [], []
-        for size, basis, part in self._by_size(coefficients)[:MOST_FACTORS]:
+        for size, basis, part in sorted(ranked[:MOST_FACTORS], key=lambda each: -each[0]):
             shape = part.copy()
             shape[0] += basis.covariance[0] @ part if size else 1
             factors.append(basis.standardised(shape))

@@ -46,6 +46,7 @@ class TrendFitter:
         sample = grower.sample
         self.X, self.cluster, self.n_jobs = sample.X, sample.cluster, grower.n_jobs
         self.fold, self.map_rows = grower.fold, grower.map_rows
+        self._confirmed = grower.confirmed  # it grows with each forest
         self._confiners: dict[bytes, Callable[[int], Basis]] = {}
         n_segments = int(np.clip(round(1.1 * len(sample.X) ** 0.25), 3, MOST_SEGMENTS))
         effective_rows = sample.weight.sum() ** 2 / (sample.weight @ sample.weight)
@@ -89,7 +90,8 @@ class TrendFitter:
         if not self.bases or remaining.loss < NEGLIGIBLE:
             return None
         favoured = baseline.columns if baseline else set()
-        terms = Additive(self._confined(self.screen.chosen(remaining, favoured), problem.side))
+        chosen = self.screen.chosen(remaining, favoured | self._confirmed)
+        terms = Additive(self._confined(chosen, problem.side))
         ties = None
         if baseline and baseline.readings and problem.side is not None:
             # With a share s treated, a curve of the effect is s times as large in the baseline
@@ -113,7 +115,7 @@ class TrendFitter:
             terms = (
                 self._modified(remaining, modifier)
                 if modifier
-                else curves.terms.products(coefficients)
+                else curves.terms.products(coefficients, self._confirmed)
             )
             if not terms.columns:
                 break

@@ -107,7 +107,7 @@ def test_each_set_of_terms_scores_as_it_was_fitted(data, rows_for_tables, monkey
     scale, others = rng.random(len(X)), rng.normal(size=(len(X), 2))
     modifier = curves.strongest(first, {1, 4})[0]
     modified = Modified([basis for basis in bases if basis.column != modifier.column], modifier)
-    for terms in curves, Additive([modifier]), curves.products(first), modified:
+    for terms in curves, Additive([modifier]), curves.products(first, set()), modified:
         units = np.eye(sum(map(len, terms.roughness)))
         features = np.array([terms.trend(unit).predict(X, 1)[:, 0] for unit in units])
         coefficients = rng.normal(size=len(units)) * (rng.random(len(units)) < 0.7)
