@@ -5,14 +5,14 @@ count's mean m by about m g(x). That multiplier is the variance function V of a 
 model. An effect is fitted as V(x)^power g(x), where a power of 0 is the plain difference.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.polynomial.polynomial import polyvander
 from scipy.special import expit
 
-from hterf._forest.grow import Plan
+from hterf._forest.grow import Grown, Plan
 from hterf._forest.targets import Scale
 from hterf._learner.effect import SURE_Z, Effect, fit_effect, fit_trend, p_value
 from hterf._learner.learner import Learner
@@ -37,42 +37,70 @@ def fit_bounded_effect(
     """`fit_effect` on the scale that suits the outcome, with more weight on the quiet rows."""
     variance = variance_function(learner, mean.fit, bounds)
     if variance is None:
-        size = noise_size(problem.less(pilot).winsorized(), mean.fit)
-        weighted = problem if np.all(size == 1) else replace(problem, weight=problem.weight / size)
-        del size
+        weighted = _evened(problem, noise_size(problem.less(pilot).winsorized(), mean.fit))
         effect = fit_effect(learner, weighted, mean, pilot, plan, shapes)
         return replace(effect, fit=problem.levelled(effect.fit))
 
-    def multiplier(power: float) -> np.ndarray:
-        return variance**power / np.average(variance**power, weights=problem.hessian)
-
-    def divided(problem: Problem, times: np.ndarray) -> Problem:
-        """The problem that g solves. At power 0 its weights are those of `noise_size`."""
-        weight = problem.weight * times * np.sqrt(times / variance)
-        return replace(problem, outcome=problem.outcome / times, weight=weight)
-
-    def trend_at(power: float) -> Fit:
-        """Held-out values alone."""
-        of_ratio = divided(robust, times := multiplier(power))
-        ratio = of_ratio.levelled(fit_trend(learner.trends.rough, of_ratio.centered(), mean).fit)
-        return Fit(times * ratio.held_out, 0, {})
-
-    # The power is the posterior chance of a trend in the ratio, against one in the difference.
-    robust = problem.winsorized()
-    difference = trend_at(0)
-    step = robust.less(difference).step(trend_at(1) - difference)
-    power = float(expit(RATIO_LOG_ODDS + (step.slope - 0.5) / step.error**2))
-    # Without evidence for that power, a constant effect stays a constant.
-    level = robust.best_constant().held_out * multiplier(power * replace(step, slope=power).kept(1))
-    of_ratio = divided(problem.less(Fit(level, 0, {})), times := multiplier(power))
-    ratio = fit_effect(learner, of_ratio, mean, pilot, plan, shapes)
-
+    link = _Link.fit(learner, problem, mean, variance)
+    fit, grown = link.fit_ratio(lambda ratio: fit_effect(learner, ratio, mean, pilot, plan, shapes))
     # A model is a sum, so what the multipliers add to g is copied by a regression.
-    fit = of_ratio.step(ratio.fit).direction
-    added = level + (times - 1) * fit.held_out
+    added = link.level + (link.multiplier(link.power) - 1) * fit.held_out
     if added.var() > NEGLIGIBLE:
         fit += replace(fit_regression(learner, added), held_out=added)
-    return Effect(problem.levelled(fit), p_value(robust, fit), ratio.grown)
+    return Effect(problem.levelled(fit), p_value(problem.winsorized(), fit), grown)
+
+
+def _evened(problem: Problem, size: np.ndarray | float) -> Problem:
+    return problem if np.all(size == 1) else replace(problem, weight=problem.weight / size)
+
+
+@dataclass(frozen=True, eq=False)
+class _Link:
+    """The effect is `level` + `multiplier(power)` g. Arrays are made as needed, to save memory."""
+
+    problem: Problem
+    variance: np.ndarray
+    power: float = 0.0
+    sure_power: float = 0.0  # as far as the evidence goes: without any, a constant stays one
+    constant: float = 0.0
+
+    @classmethod
+    def fit(cls, learner: Learner, problem: Problem, mean: Mean, variance: np.ndarray) -> _Link:
+        """The power is the posterior chance of a trend in the ratio, not in the difference."""
+        robust = problem.winsorized()
+        link = cls(problem, variance)
+
+        def trend_at(power: float) -> Fit:
+            """Held-out values alone."""
+            of_ratio = link.divided(robust, power)
+            ratio = fit_trend(learner.trends.rough, of_ratio.centered(), mean).fit
+            return Fit(link.multiplier(power) * of_ratio.levelled(ratio).held_out, 0, {})
+
+        difference = trend_at(0)
+        step = robust.less(difference).step(trend_at(1) - difference)
+        power = float(expit(RATIO_LOG_ODDS + (step.slope - 0.5) / step.error**2))
+        sure_power = power * replace(step, slope=power).kept(1)
+        return cls(problem, variance, power, sure_power, robust.best_constant().constant)
+
+    @property
+    def level(self) -> np.ndarray:
+        return self.constant * self.multiplier(self.sure_power)
+
+    def multiplier(self, power: float) -> np.ndarray:
+        powers = self.variance**power
+        return powers / np.average(powers, weights=self.problem.hessian)
+
+    def divided(self, problem: Problem, power: float) -> Problem:
+        """The problem that g solves. At power 0 its weights are those of `noise_size`."""
+        times = self.multiplier(power)
+        weight = problem.weight * times * np.sqrt(times / self.variance)
+        return replace(problem, outcome=problem.outcome / times, weight=weight)
+
+    def fit_ratio(self, fit: Callable[[Problem], Effect]) -> tuple[Fit, Grown]:
+        """g, centered."""
+        of_ratio = self.divided(self.problem.less(Fit(self.level, 0, {})), self.power)
+        ratio = fit(of_ratio)
+        return of_ratio.step(ratio.fit).direction, ratio.grown
 
 
 def variance_function(

@@ -31,5 +31,5 @@ class Learner:
         self, outcome: np.ndarray, factor: np.ndarray | None = None, side: np.ndarray | None = None
     ) -> Problem:
         """On this sample's weights and clusters. Without a factor, it is a plain regression."""
-        factor = np.ones(len(outcome)) if factor is None else factor
+        factor = np.broadcast_to(1.0, len(outcome)) if factor is None else factor
         return Problem(outcome, factor, self.sample.weight, self.sample.cluster, side)

@@ -87,7 +87,7 @@ class Problem:
         return Fit(np.full(len(self.outcome), float(value)), value, {})
 
     def best_constant(self) -> Fit:
-        return self.constant(self.gradient.sum() / self.hessian.sum())
+        return self.constant(self.weight * self.factor @ self.outcome / self.hessian.sum())
 
     def centered(self) -> Problem:
         return self.less(self.best_constant())
