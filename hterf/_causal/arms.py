@@ -52,6 +52,10 @@ class Arms(Treatment):
     def side(self, term: int) -> np.ndarray:
         return self.terms[:, term] > 0
 
+    def unmatched(self, term: int) -> np.ndarray:
+        lacking = self._lacking
+        return lacking[term] if len(lacking) > 2 else lacking[0] | lacking[1]
+
     def levels(self) -> tuple[np.ndarray, None]:
         by_arm = _terms(self.propensity.shape[1])
         return by_arm + (self.terms[0] - by_arm[self.sample.arm[0]]), None

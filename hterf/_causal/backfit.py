@@ -16,6 +16,8 @@ from hterf._learner.problem import Fit, Problem
 from hterf._learner.spread import fit_spread
 from hterf._scoring.model import Outcomes, SumModel, Term
 
+FAR = 1 / 4  # of the rows: a shorter tail without an arm lies nearer to rows that have it
+
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
@@ -62,7 +64,8 @@ def _backfit(centering: Centering, plan: Plan, intervals: bool) -> Fitted:
     terms = []
     for term, (effect, pilot) in enumerate(zip(effects, centering.pilots)):
         problem = centering.problem(term, values)
-        spread = fit_spread(learner, problem, effect.fit, pilot, unit) if intervals else None
+        doubt = _extrapolation(treatment.unmatched(term), values[:, sorted({0, term})])
+        spread = fit_spread(learner, problem, effect.fit, pilot, unit, doubt) if intervals else None
         terms.append(Term((effect.fit * unit).model(), spread))
     study, outcomes = centering.study(values), None
     terms = [widened(each, study.bias) for each in terms]
@@ -74,6 +77,14 @@ def _backfit(centering: Centering, plan: Plan, intervals: bool) -> Fitted:
         outcomes = Outcomes(Term(baseline.model()), levels[0], low, high, levels[1])
     model = SumModel(tuple(terms), treatment.loadings, outcomes)
     return Fitted(model, study, effects, study.effects @ treatment.loadings)
+
+
+def _extrapolation(unmatched: np.ndarray | None, parts: np.ndarray) -> np.ndarray | None:
+    """An effect, the sum of these parts, may be wrong there by all of its size: two errors."""
+    if unmatched is None or not unmatched.any():
+        return None
+    size = np.sqrt(np.mean(parts.sum(axis=1) ** 2))
+    return unmatched * min(unmatched.mean() / FAR, 1) * size / 2
 
 
 def _fit_term(

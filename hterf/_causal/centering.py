@@ -107,7 +107,7 @@ def center(
     built_in = outcome_model is None and sample.propensity is None
     if built_in and not (rough or treatment.adjustment.blocks):
         bias = _diffuse_bias(learner, treatment, baseline.fit, noise)
-        effects -= bias
+        effects -= bias / 2  # about half of a shrunken fit's error is noise, and confounds nothing
         doubt = max(treatment.adjustment.bias, float(np.abs(bias).max()))
         treatment = replace(treatment, adjustment=replace(treatment.adjustment, bias=doubt))
     outcome = treatment.adjustment.residual(noise) + np.vecdot(treatment.factors, effects)

@@ -93,6 +93,9 @@ class Dose(Treatment):
     def _grid(self) -> np.ndarray:
         return self.scale.standardise(self.basis.doses)
 
+    def unmatched(self, term: int) -> np.ndarray:
+        return self.unvaried
+
     def levels(self) -> tuple[np.ndarray, np.ndarray]:
         columns = [self._grid] + ([self.bend.heights] if self.bend else [])
         return np.column_stack(columns), self.basis.doses

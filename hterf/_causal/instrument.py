@@ -50,6 +50,9 @@ class Instrumented(Treatment):
         first = replace(first, treatment=assigned, residual=residual)
         return replace(super().adjusted(assigned.adjustment), first_stage=first)
 
+    def unmatched(self, term: int) -> np.ndarray | None:
+        return self.first_stage.treatment.unmatched(term)
+
     @property
     def expected(self) -> np.ndarray:
         return self.first_stage.treatment.expected * self.first_stage.effects / self.scale.unit

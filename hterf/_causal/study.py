@@ -33,6 +33,10 @@ class Treatment(ABC):
         """(n,) bool, if the term is an indicator."""
         return None
 
+    def unmatched(self, term: int) -> np.ndarray | None:
+        """(n,) bool: no comparable rows differ in the term, so its effect there is extrapolated."""
+        return None
+
     @property
     def effect_factors(self) -> np.ndarray:
         """(n, effects) what multiplies each reported effect in the R-loss."""

@@ -11,6 +11,7 @@ from hterf._forest.targets import Scale
 from hterf._learner.basis import LEAST_SUPPORT
 from hterf._learner.effect import SURE_Z
 from hterf._learner.learner import Learner
+from hterf._learner.mean import fit_regression
 from hterf._learner.problem import Fit, Problem
 from hterf._scoring.model import Ensemble, Spread
 from hterf._scoring.privacy import blurred
@@ -25,8 +26,18 @@ PROBES = 64  # rows, on which each column's part in the effect is measured
 DISTANCES = np.append(0, 4.0 ** np.arange(-2, 5))  # of knots beyond a column's range, in spans
 
 
-def fit_spread(learner: Learner, problem: Problem, fit: Fit, pilot: Fit, unit: float) -> Spread:
-    """In units of y, where the problem's outcome is in multiples of `unit`."""
+def fit_spread(
+    learner: Learner,
+    problem: Problem,
+    fit: Fit,
+    pilot: Fit,
+    unit: float,
+    doubt: np.ndarray | None = None,
+) -> Spread:
+    """In units of y, where the problem's outcome is in multiples of `unit`.
+
+    `doubt` is a further error of each row's effect, which the problem cannot show.
+    """
     grower, robust = learner.grower, problem.less(fit).winsorized().centered()
     # The pilot's trees are free of the user's limits, so they show what those kept out.
     step = robust.step(pilot - fit)
@@ -44,6 +55,8 @@ def fit_spread(learner: Learner, problem: Problem, fit: Fit, pilot: Fit, unit: f
     floor = max(local, SURE_Z**2 * of_average - local, _variance_of_average(problem.less(fit)))
     del robust, step, whole  # on many rows, the shape's fit is a peak of memory
     biases = [missed, _shape(learner, np.abs(moves)) * np.sqrt(local)]
+    if doubt is not None and doubt.max() ** 2 > floor:
+        biases.append(fit_regression(learner, doubt, rough=True))
     unseen = _unseen(learner, model, of_average)
     return Spread(
         float(floor * unit**2),

@@ -57,6 +57,32 @@ def test_an_arm_without_overlap_stops_no_other():
         averages["c"]
 
 
+@pytest.mark.parametrize("labels", ["aac", "abc"])
+def test_intervals_widen_where_an_arm_is_never_given(labels):
+    arm = np.array(list(labels))[(3 * DRAW).astype(int)]
+    arm[(arm == "c") & (X[:, 0] < 0)] = "a"
+    effect = np.where(X[:, 0] < 0, 0.0, 1.0)
+    forest = CausalForest(30, control="a", random_state=0).fit(
+        X, (arm == "c") * effect + NOISE, arm
+    )
+    lower, upper = forest.predict_interval(X).reshape(len(X), -1, 2).T
+    assert np.mean((lower[-1] < effect) & (effect < upper[-1])) > 0.93
+    assert np.median((upper - lower)[-1, X[:, 0] > 0]) < 1
+    assert labels == "aac" or (upper - lower)[0].mean() < 1
+
+
+def test_arms_with_unrelated_effects_lose_little_to_the_term_that_they_share():
+    arm, effects = (3 * DRAW).astype(int), np.column_stack([np.tanh(X[:, 0]), np.abs(X[:, 1])])
+    y = np.choose(arm, [0, *effects.T]) + NOISE
+    together = CausalForest(50, control=0, random_state=0).fit(X, y, arm).predict(X)
+    apart = [
+        CausalForest(50, control=0, random_state=0).fit(X[rows], y[rows], arm[rows]).predict(X)
+        for rows in (arm != 2, arm != 1)
+    ]
+    errors = [np.mean((each - effects) ** 2) for each in (together, np.column_stack(apart))]
+    assert errors[0] < 1.3 * errors[1], errors
+
+
 def test_modifiers_give_the_mean_effect_given_those_columns(tmp_path):
     treated = np.where(X[:, 0] > 0, 0.5, 0.05) > DRAW
     y, frame = treated * (X[:, 1] + 2 * (X[:, 0] > 0)) + NOISE, pd.DataFrame(X).add_prefix("x")
