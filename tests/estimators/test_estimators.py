@@ -2,6 +2,7 @@
 
 import _thread
 import io
+import os
 import pickle
 import shutil
 import signal
@@ -285,5 +286,6 @@ def test_an_unbuilt_checkout_says_what_to_do(tmp_path):
     (tmp_path / "hterf" / "_kernels").mkdir(parents=True)
     shutil.copy(hterf.__file__, tmp_path / "hterf")
     command = [sys.executable, "-S", "-c", "import hterf"]  # -S hides any installed copy
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert "pip install -e ." in result.stderr.splitlines()[-1]
