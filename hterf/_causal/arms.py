@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from hterf._causal.adjustment import Adjustment
-from hterf._causal.overlap import lacks_arm
+from hterf._causal.overlap import extrapolation, lacks_arm
 from hterf._causal.propensity import fit_propensity, sharpened
 from hterf._causal.scores import OutcomeScores, Scores
 from hterf._causal.study import Study, Treatment
@@ -52,9 +52,9 @@ class Arms(Treatment):
     def side(self, term: int) -> np.ndarray:
         return self.terms[:, term] > 0
 
-    def unmatched(self, term: int) -> np.ndarray:
+    def doubt(self, term: int, effect: np.ndarray) -> np.ndarray:
         lacking = self._lacking
-        return lacking[term] if len(lacking) > 2 else lacking[0] | lacking[1]
+        return extrapolation(lacking[term] if len(lacking) > 2 else lacking[0] | lacking[1], effect)
 
     def levels(self) -> tuple[np.ndarray, None]:
         by_arm = _terms(self.propensity.shape[1])

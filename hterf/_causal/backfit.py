@@ -12,11 +12,9 @@ from hterf._forest.grow import Plan
 from hterf._learner.effect import Effect, fit_effect, forest_share, p_value
 from hterf._learner.mean import fit_regression
 from hterf._learner.plans import halved
-from hterf._learner.problem import Fit, Problem
+from hterf._learner.problem import NEGLIGIBLE, Fit, Problem
 from hterf._learner.spread import fit_spread
 from hterf._scoring.model import Outcomes, SumModel, Term
-
-FAR = 1 / 4  # of the rows: a shorter tail without an arm lies nearer to rows that have it
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +62,7 @@ def _backfit(centering: Centering, plan: Plan, intervals: bool) -> Fitted:
     terms = []
     for term, (effect, pilot) in enumerate(zip(effects, centering.pilots)):
         problem = centering.problem(term, values)
-        doubt = _extrapolation(treatment.unmatched(term), values[:, sorted({0, term})])
+        doubt = treatment.doubt(term, values[:, sorted({0, term})].sum(axis=1))
         spread = fit_spread(learner, problem, effect.fit, pilot, unit, doubt) if intervals else None
         terms.append(Term((effect.fit * unit).model(), spread))
     study, outcomes = centering.study(values), None
@@ -77,14 +75,6 @@ def _backfit(centering: Centering, plan: Plan, intervals: bool) -> Fitted:
         outcomes = Outcomes(Term(baseline.model()), levels[0], low, high, levels[1])
     model = SumModel(tuple(terms), treatment.loadings, outcomes)
     return Fitted(model, study, effects, study.effects @ treatment.loadings)
-
-
-def _extrapolation(unmatched: np.ndarray | None, parts: np.ndarray) -> np.ndarray | None:
-    """An effect, the sum of these parts, may be wrong there by all of its size: two errors."""
-    if unmatched is None or not unmatched.any():
-        return None
-    size = np.sqrt(np.mean(parts.sum(axis=1) ** 2))
-    return unmatched * min(unmatched.mean() / FAR, 1) * size / 2
 
 
 def _fit_term(
@@ -104,5 +94,9 @@ def _fit_term(
     )
     start, plain = robust.step(guess.fit).forward(), robust.step(effect.fit).direction
     fit = start.toward(plain, forest_share(robust, start, plain))
+    # Where no one complies, nothing judges that shape, so the effect stays at its level.
+    unjudged = (treatment.identified - 1) * fit.held_out
+    if unjudged.var() > NEGLIGIBLE:
+        fit += fit_regression(learner, unjudged)
     grown = effect.grown if effect.fit.parts else guess.grown
     return Effect(problem.levelled(fit), p_value(robust, fit), grown)

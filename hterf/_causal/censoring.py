@@ -11,27 +11,29 @@ is the indicator of survival itself.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit
 
-from hterf._causal.adjustment import Adjustment
 from hterf._causal.arms import Arms
 from hterf._causal.follow_up import check_follow_up
 from hterf._causal.propensity import fit_propensity
-from hterf._causal.scores import OutcomeScores
+from hterf._causal.scores import OutcomeScores, Scores
 from hterf._causal.study import Study
 from hterf._forest.targets import Scale
 from hterf._input.sample import Sample
 from hterf._learner.effect import fit_pilot
 from hterf._learner.learner import Learner
+from hterf._learner.logistic import deviance
 from hterf._learner.mean import fit_mean
 
 MOST_BINS = 24
 LEAST_FOLLOWED = 0.02  # below this chance, the model of the event takes over from the weights
-NEWTON_STEPS = 4
+MOST_NEWTON_STEPS = 30
+CONVERGED = 0.1  # a gain in deviance
+RIDGE = 0.1
 
 
 class Bin(NamedTuple):
@@ -51,7 +53,7 @@ class Bin(NamedTuple):
 class Hazard:
     """In each bin, a logistic regression on the arm and on two fitted risk scores."""
 
-    scores: np.ndarray  # (n, 2) held out: for every row, and the further risk in a treated arm
+    scores: np.ndarray  # (n, 1 + arms) held out: over all arms, and the further risk in each
     coefficients: list[np.ndarray]  # by bin: the arms' intercepts, then the scores' slopes
 
     @classmethod
@@ -66,7 +68,7 @@ class Hazard:
             rates.append(((count + 1e-9) / (exposed + 1e-6)).clip(max=1 - 1e-9))
             residual[each.rows] += happened - exposure * rates[-1][arm]  # a martingale's
         scores = _risk_scores(learner, sample, residual)
-        features = np.column_stack([scores[:, 0], scores[:, 1] * sample.treated])
+        features = np.column_stack([scores[:, 0], _of_arm(scores, sample.arm)])
         coefficients = [
             _logistic(
                 sample.arm[each.rows],
@@ -81,7 +83,7 @@ class Hazard:
 
     def chance(self, number: int, arm: np.ndarray | int) -> np.ndarray:
         *intercepts, common, further = self.coefficients[number]
-        risk = common * self.scores[:, 0] + further * self.scores[:, 1] * (arm > 0)
+        risk = common * self.scores[:, 0] + further * _of_arm(self.scores, arm)
         return expit(np.take(intercepts, arm) + risk)
 
 
@@ -132,16 +134,20 @@ class Censoring:
             total = alive if estimand == "survival" else total + lived
         return total
 
-    def unseen(self, estimand: str) -> float:
-        """The part of the mean outcome that lies beyond the follow-up of the rows that have it."""
+    def unfollowed(self) -> Iterator[np.ndarray]:
+        """In each bin, each row's chance of being alive beyond the follow-up of rows like it."""
         arm, (alive, followed) = self.sample.arm, np.ones((2, len(self.sample.y)))
-        total = np.zeros(len(arm))
-        for number, width in enumerate(np.diff(self.edges)):
-            lost = alive * (followed < LEAST_FOLLOWED)
-            total = np.maximum(total, lost) if estimand == "survival" else total + lost * width
+        for number in range(len(self.edges) - 1):
+            yield alive * (followed < LEAST_FOLLOWED)
             alive *= 1 - self.event.chance(number, arm)
             followed *= 1 - self.loss.chance(number, arm)
-        return float(np.average(total, weights=self.sample.weight))
+
+    def unseen(self, estimand: str) -> np.ndarray:
+        """The error of the outcome's extrapolated part, which may be wrong by all of its size."""
+        total = np.zeros(len(self.sample.y))
+        for lost, width in zip(self.unfollowed(), np.diff(self.edges)):
+            total = np.maximum(total, lost) if estimand == "survival" else total + lost * width
+        return total / 2
 
     def fitted_survival(self) -> Iterator[np.ndarray]:
         """At each bin's end, the (n, arms) survival under the model of the event."""
@@ -157,7 +163,7 @@ class CensoredArms(Arms):
 
     censoring: Censoring
     most: float  # that the outcome's mean can be
-    unseen: float  # see `Censoring`
+    unseen: np.ndarray  # see `Censoring`
 
     @classmethod
     def fit(
@@ -174,11 +180,12 @@ class CensoredArms(Arms):
             unseen=censoring.unseen(estimand),
         )
 
-    def adjusted(self, adjustment: Adjustment) -> Self:
-        """The unseen part is extrapolated, and may be wrong by all of its size: two errors."""
+    def doubt(self, term: int, effect: np.ndarray) -> np.ndarray:
         unit = Scale.of(self.sample.y, self.sample.weight).unit or np.inf
-        bias = float(np.hypot(adjustment.bias, self.unseen / unit / 2))
-        return super().adjusted(replace(adjustment, bias=bias))
+        return np.hypot(super().doubt(term, effect), (term == 0) * self.unseen / unit)
+
+    def scores(self, study: Study, arm: int, versus: int) -> Scores:
+        return replace(super().scores(study, arm, versus), unseen=self.unseen)
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -188,11 +195,15 @@ class CensoredArms(Arms):
         """The scores for outlasting the end of each bin."""
         scores, censoring, own = study.outcome_scores(), self.censoring, self.sample.arm[:, None]
         curves = zip(censoring.edges[1:], censoring.survival(), censoring.fitted_survival())
-        for time, (alive, _), fitted in curves:
+        unseen = accumulate(censoring.unfollowed(), np.maximum)
+        for (time, (alive, _), fitted), lost in zip(curves, unseen):
             error = alive - np.take_along_axis(fitted, own, 1)[:, 0]
             residual = self.adjustment.residual(error)
             outcomes = fitted + (error - residual)[:, None]
-            yield float(time), replace(scores, outcomes=outcomes, residual=residual)
+            yield (
+                float(time),
+                replace(scores, outcomes=outcomes, residual=residual, unseen=lost / 2),
+            )
 
 
 def _bins(sample: Sample, edges: np.ndarray) -> Iterator[Bin]:
@@ -210,17 +221,28 @@ def _bins(sample: Sample, edges: np.ndarray) -> Iterator[Bin]:
         rows = rows[~leaves]
 
 
+def _of_arm(scores: np.ndarray, arm: np.ndarray | int) -> np.ndarray:
+    return scores[np.arange(len(scores)), 1 + arm]
+
+
 def _risk_scores(learner: Learner, sample: Sample, residual: np.ndarray) -> np.ndarray:
     """A martingale residual's mean given x points along the log hazard."""
+    n_arms = len(sample.treatments)
     deviation = np.sqrt(np.average(residual**2, weights=sample.weight))
     if deviation < 1e-6:  # it never happens
-        return np.zeros((len(residual), 2))
+        return np.zeros((len(residual), 1 + n_arms))
     problem = learner.problem(residual / deviation)
     mean = fit_mean(learner, problem, rough=True)
-    share = np.average(sample.treated, weights=sample.weight)
-    by_arm = learner.problem(problem.less(mean.fit).outcome, sample.treated - share, sample.treated)
-    further = fit_pilot(learner, by_arm, mean).held_out
-    return deviation * np.column_stack([mean.fit.held_out - share * further, further])
+    rest, shares = problem.less(mean.fit).outcome, np.bincount(sample.arm, sample.weight)
+    shares /= shares.sum()
+
+    def against_the_others(arm: int) -> np.ndarray:
+        side = sample.arm == arm
+        return fit_pilot(learner, learner.problem(rest, side - shares[arm], side), mean).held_out
+
+    gaps = np.column_stack([*map(against_the_others, range(n_arms == 2, n_arms))])
+    gaps = gaps * [-1, 1] if n_arms == 2 else gaps  # of two arms, one fit serves both
+    return deviation * np.column_stack([mean.fit.held_out, gaps * (1 - shares)])
 
 
 def _logistic(
@@ -228,11 +250,21 @@ def _logistic(
 ) -> np.ndarray:
     """Newton's method, from each arm's own rate. A light ridge keeps a thin bin's slopes finite."""
     design = np.column_stack([arm[:, None] == np.arange(len(rates)), features])
-    coefficients = start = np.append(np.log(rates / (1 - rates)), [0, 0])
-    ridge = 0.1 * np.eye(len(start))
-    for _ in range(NEWTON_STEPS):
-        chance = expit(design @ coefficients)
-        hessian = design.T * (weight * chance * (1 - chance)) @ design + ridge
-        gradient = weight * (flag - chance) @ design - ridge @ (coefficients - start)
-        coefficients = coefficients + np.linalg.solve(hessian, gradient)
-    return coefficients
+    start, change = np.append(np.log(rates / (1 - rates)), [0, 0]), np.zeros(design.shape[1])
+
+    def loss(change: np.ndarray) -> float:
+        return deviance(flag, weight, design @ (start + change)) + RIDGE * change @ change
+
+    least = loss(change)
+    for _ in range(MOST_NEWTON_STEPS):
+        chance = expit(design @ (start + change))
+        hessian = design.T * (weight * chance * (1 - chance)) @ design + RIDGE * np.eye(len(start))
+        gradient = weight * (flag - chance) @ design - RIDGE * change
+        step = np.linalg.solve(hessian, gradient)
+        if step @ gradient < CONVERGED:
+            return start + change + step
+        # Where x all but decides who leaves, a whole step overshoots and the next ones diverge.
+        while (reached := loss(change + step)) > least:
+            step /= 2
+        change, least = change + step, reached
+    return start + change

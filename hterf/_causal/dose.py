@@ -1,19 +1,20 @@
-"""A treatment that is a number. Its first term is a line; a second, if needed, is the bend."""
+"""A treatment that is a number. Its first term is a line; any others are its bend."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hterf._causal.dose_basis import MASS, Bend, DoseBasis
-from hterf._causal.overlap import lacks_arm
+from hterf._causal.overlap import extrapolation, lacks_arm
 from hterf._causal.scores import OutcomeScores, Scores
 from hterf._causal.study import Study, Treatment
 from hterf._forest.targets import Scale
 from hterf._input.sample import Sample
+from hterf._learner.effect import SURE_Z
 from hterf._learner.learner import Learner
 from hterf._learner.logistic import fit_probability
 from hterf._learner.mean import fit_regression
@@ -27,15 +28,30 @@ LEAST_VARIANCE = 0.2  # given x, over its mean: an average divides by it
 RARE = 0.001  # the share of the rows, at each end, whose departures from their mean dose are luck
 
 
+class Mass(NamedTuple):
+    """The commonest dose, if many rows have it. To get it is an arm, and so is not to."""
+
+    dose: float
+    chance: np.ndarray  # (n,) given x
+
+    @classmethod
+    def find(cls, learner: Learner, dose: np.ndarray) -> Mass | None:
+        values, counts = np.unique(dose, return_counts=True)
+        if counts.max() < MASS * len(dose):
+            return None
+        commonest = values[counts.argmax()]
+        return cls(commonest, 1 - fit_probability(learner, dose != commonest))
+
+
 @dataclass(frozen=True, eq=False)
 class Dose(Treatment):
     """Terms are in standard deviations of the dose."""
 
     scale: Scale
     mean: Fit  # of the standardised dose given x
-    variance: np.ndarray  # (n,) of the first factor, given x
-    unvaried: np.ndarray  # (n,) bool: all comparable rows get one dose, so they show no slope
-    bend: Bend | None = None  # the second term
+    squares: Fit  # the mean square of the first factor, given x
+    mass: Mass | None
+    bend: Bend | None = None  # the later terms
 
     @classmethod
     def fit(cls, learner: Learner, sample: Sample) -> Self:
@@ -43,12 +59,10 @@ class Dose(Treatment):
         scale = Scale.of(sample.dose, sample.weight)
         dose = scale.standardise(sample.dose)
         mean = fit_regression(learner, dose)
-        squares = (dose - mean.held_out) ** 2
-        least = LEAST_VARIANCE * np.average(squares, weights=sample.weight)
-        variance = np.maximum(fit_regression(learner, squares, rough=True).held_out, least)
+        squares = fit_regression(learner, (dose - mean.held_out) ** 2, rough=True)
         terms, loadings = dose[:, None], np.array([[1 / scale.unit]])
-        factors, unvaried = terms - mean.held_out[:, None], _unvaried(learner, dose)
-        return cls(sample, terms, factors, loadings, scale, mean, variance, unvaried)
+        factors, mass = terms - mean.held_out[:, None], Mass.find(learner, sample.dose)
+        return cls(sample, terms, factors, loadings, scale, mean, squares, mass)
 
     def __post_init__(self) -> None:
         unexplained = np.average(self.factors[:, 0] ** 2, weights=self.sample.weight)
@@ -61,24 +75,43 @@ class Dose(Treatment):
             )
 
     def bent(self, learner: Learner, line: Study) -> Self | None:
-        """With a term for what the response does beyond a line, if it does more than chance."""
-        bend = self.basis.bend(line.residual)
+        """With terms for what the response does beyond a line, if it does more than chance."""
+        bend = self.basis.bend(learner, line.residual)
         if bend is None:
             return None
-        term = np.interp(self.terms[:, 0], self._grid, bend.heights)
-        terms = np.column_stack([self.terms[:, 0], term])
-        factors = terms - np.column_stack(
-            [self.mean.held_out, fit_regression(learner, term).held_out]
-        )
-        # The part that follows the line is left to the first term, and the rest has variance 1.
-        gram = factors.T * self.sample.weight @ factors / len(term)
-        slope = gram[0, 1] / gram[0, 0]
-        turn = np.array([[1, -slope], [0, 1]]) / [1, np.sqrt(gram[1, 1] - slope * gram[0, 1])]
-        bend = bend._replace(heights=np.column_stack([self._grid, bend.heights]) @ turn[:, 1])
-        loadings = np.zeros((2, 1))  # the slope is the line's, which is fitted alone
+        curves = [np.interp(self.terms[:, 0], self._grid, each) for each in bend.heights.T]
+        means = [fit_regression(learner, each).held_out for each in curves]
+        terms = np.column_stack([self.terms[:, 0], *curves])
+        factors = terms - np.column_stack([self.mean.held_out, *means])
+        # The part that follows earlier terms is left to them, and the rest has variance 1.
+        root = np.linalg.cholesky(factors.T * self.sample.weight @ factors / len(terms))
+        turn = np.linalg.inv(root).T
+        turn[0, 0] = 1
+        bend = bend._replace(heights=np.column_stack([self._grid, bend.heights]) @ turn[:, 1:])
+        loadings = np.zeros((len(turn), 1))  # the slope is the line's, which is fitted alone
         return replace(
             self, terms=terms @ turn, factors=factors @ turn, loadings=loadings, bend=bend
         )
+
+    @cached_property
+    def variance(self) -> np.ndarray:
+        """(n,) of the first factor, given x."""
+        return self._floored(self.squares.held_out)
+
+    def _floored(self, squares: np.ndarray) -> np.ndarray:
+        usual = np.average(self._departures**2, weights=self.sample.weight)
+        return np.maximum(squares, LEAST_VARIANCE * usual)
+
+    @property
+    def _departures(self) -> np.ndarray:
+        return self.terms[:, 0] - self.mean.held_out
+
+    @cached_property
+    def unvaried(self) -> np.ndarray:
+        """(n,) bool: all comparable rows get one dose, so they show no slope."""
+        if self.mass is None:
+            return np.zeros(len(self.terms), bool)
+        return lacks_arm(1 - self.mass.chance, self._doses != self.mass.dose, self.sample.cluster)
 
     @cached_property
     def basis(self) -> DoseBasis:
@@ -93,8 +126,8 @@ class Dose(Treatment):
     def _grid(self) -> np.ndarray:
         return self.scale.standardise(self.basis.doses)
 
-    def unmatched(self, term: int) -> np.ndarray:
-        return self.unvaried
+    def doubt(self, term: int, effect: np.ndarray) -> np.ndarray:
+        return extrapolation(self.unvaried, effect)
 
     def levels(self) -> tuple[np.ndarray, np.ndarray]:
         columns = [self._grid] + ([self.bend.heights] if self.bend else [])
@@ -126,6 +159,13 @@ class Dose(Treatment):
         steps = steps @ np.average(study.effects, axis=0, weights=self.sample.weight)
         may_get = ~self.unvaried[:, None] | np.equal.outer(self._doses, wanted)
         n_curves = self.bend.n_curves if self.bend else 3  # a bend may be too faint to have passed
+        representers = self.basis.representers(wanted, n_curves)
+        available = may_get & (self._beyond(self.mean.held_out, self.variance, at_doses[0]) == 0)
+        if self.mass and (at_mass := wanted == self.mass.dose).any():  # there it is an arm
+            given, chance = self._doses == self.mass.dose, self.mass.chance
+            inverse = given / chance / np.average(given / chance, weights=self.sample.weight)
+            representers[:, at_mass] = inverse[:, None]
+            available[:, at_mass] = ~lacks_arm(chance, given, self.sample.cluster)[:, None]
         return OutcomeScores(
             weight=self.sample.weight,
             cluster=self.sample.cluster,
@@ -133,8 +173,8 @@ class Dose(Treatment):
             inflation=self.adjustment.inflation,
             labels=tuple(np.atleast_1d(np.asarray(doses)).tolist()),
             outcomes=study.baseline[:, None] + study.effects @ at_doses,
-            representers=self.basis.representers(wanted, n_curves),
-            available=may_get & (self._beyond(self.mean.held_out, at_doses[0]) == 0),
+            representers=representers,
+            available=available,
             interpolation_errors=tuple(share * steps**2),
         )
 
@@ -151,20 +191,19 @@ class Dose(Treatment):
 
     def beyond(self, X: np.ndarray, doses: Sequence[float]) -> np.ndarray:
         """(rows, doses) how far each dose lies beyond those that such encoded rows get."""
-        mean = self.mean.model().predict(Cells.of(X, self.sample.schema.n_levels), None)
-        return self._beyond(mean, self.scale.standardise(np.array(doses, float)))
+        cells = Cells.of(X, self.sample.schema.n_levels)
+        mean, squares = (fit.model().predict(cells, None) for fit in (self.mean, self.squares))
+        wanted = self.scale.standardise(np.array(doses, float))
+        return self._beyond(mean, self._floored(squares), wanted)
 
-    def _beyond(self, mean: np.ndarray, doses: np.ndarray) -> np.ndarray:
-        least, most = np.quantile(self.terms[:, 0] - self.mean.held_out, [RARE, 1 - RARE])
-        departure = doses - mean[:, None]
-        slack = np.sqrt(self.variance.mean()) / 2  # the mean is itself an estimate
-        return np.maximum(np.maximum(least - departure, departure - most) - slack, 0)
+    def _beyond(self, mean: np.ndarray, variance: np.ndarray, doses: np.ndarray) -> np.ndarray:
+        least, most = np.quantile(self._departures / np.sqrt(self.variance), [RARE, 1 - RARE])
+        deviation = np.sqrt(variance)[:, None]
+        z = (doses - mean[:, None]) / deviation
+        slack = 1 / 2  # the mean is itself an estimate
+        return deviation * np.maximum(np.maximum(least - z, z - most) - slack, 0)
 
-
-def _unvaried(learner: Learner, dose: np.ndarray) -> np.ndarray:
-    """To get any dose but the commonest is an arm, which some rows may lack."""
-    values, counts = np.unique(dose, return_counts=True)
-    if counts.max() < MASS * len(dose):
-        return np.zeros(len(dose), bool)
-    other = dose != values[counts.argmax()]
-    return lacks_arm(fit_probability(learner, other), other, learner.sample.cluster)
+    def faint_bend(self, doses: Sequence[float]) -> np.ndarray:
+        """(doses,) the largest smooth bend that could have escaped notice, for noise of size 1."""
+        heights = self.basis.heights[:, 1:2].sum(axis=1) * SURE_Z / np.sqrt(len(self.terms))
+        return np.interp(np.array(doses, float), self.basis.doses, heights)

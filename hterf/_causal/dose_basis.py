@@ -15,15 +15,20 @@ from scipy.special import logsumexp
 
 from hterf._forest.targets import Scale
 from hterf._input.sample import Sample
+from hterf._learner.effect import SURE_Z
+from hterf._learner.learner import Learner
 
 MASS = 0.05  # the share of the rows from which one dose may stand apart from its neighbours
 N_SEGMENTS, POINTS_PER_SEGMENT = 10, 4
 BENT = 3.0  # the log of a Bayes factor, which noise passes about once in a hundred samples
+DISTINCT = (
+    0.1  # the least share of a curve's variance that another must leave, for both to be terms
+)
 SIZES = np.logspace(0, 9, 28)  # of the smoothest curve's prior variance, over its error's
 
 
 class Bend(NamedTuple):
-    heights: np.ndarray  # on the grid, with a variance near 1
+    heights: np.ndarray  # (grid, terms), each with a variance near 1
     n_curves: int  # the smoothest ones, that its error lies in
 
 
@@ -64,8 +69,23 @@ class DoseBasis:
         wanted = _interpolation(doses, self.doses) @ self.heights[:, :n_curves]
         return 1 + self.centered[:, :n_curves] @ wanted.T
 
-    def bend(self, residual: np.ndarray) -> Bend | None:
-        """The posterior mean of what a line leaves, or None if chance explains it."""
+    def bend(self, learner: Learner, residual: np.ndarray) -> Bend | None:
+        """What a line leaves on average; and the smoothest other curve, if its size varies with x.
+
+        Rows whose responses bend in opposite ways, or at other doses, show little on average.
+        """
+        mean, n_curves = self._mean_bend(residual) or (np.zeros(len(self.prior)), 3)
+        shapes = [mean] * bool(mean.any())
+        other = np.eye(1, len(mean))[0] - mean[:1] * mean
+        if other @ other > DISTINCT and residual.any():
+            factor = self.centered[:, 1:] @ other
+            problem = learner.problem(residual / residual.std(), factor).winsorized().centered()
+            if problem.step(learner.trends.rough.fit(problem).fit).z > SURE_Z:
+                shapes.append(other)
+        return Bend(self.heights[:, 1:] @ np.transpose(shapes), n_curves) if shapes else None
+
+    def _mean_bend(self, residual: np.ndarray) -> tuple[np.ndarray, int] | None:
+        """The posterior mean's direction and its `n_curves`, or None if chance explains it."""
         weight, curves = self.sample.weight / len(residual), self.centered[:, 1:]
         estimates = weight * residual @ curves
         if not estimates.any():
@@ -81,8 +101,7 @@ class DoseBasis:
             return None
         shrinkage = np.exp(evidence - logsumexp(evidence)) @ kept
         coefficients = shrinkage * estimates
-        heights = self.heights[:, 1:] @ coefficients / np.linalg.norm(coefficients)
-        return Bend(heights, 2 + int(np.sum(shrinkage > 1 / 2)))
+        return coefficients / np.linalg.norm(coefficients), 2 + int(np.sum(shrinkage > 1 / 2))
 
 
 def _interpolation(x: np.ndarray, grid: np.ndarray) -> sparse.csr_array:

@@ -21,6 +21,9 @@ from hterf._input.sample import Sample
 from hterf._learner.learner import Learner
 from hterf._learner.problem import NEGLIGIBLE
 
+# A row's strength over the usual one: up to the first it may be the first stage's error alone.
+WEAK = 0.1, 0.25
+
 
 @dataclass(frozen=True, eq=False)
 class Instrumented(Treatment):
@@ -50,8 +53,14 @@ class Instrumented(Treatment):
         first = replace(first, treatment=assigned, residual=residual)
         return replace(super().adjusted(assigned.adjustment), first_stage=first)
 
-    def unmatched(self, term: int) -> np.ndarray | None:
-        return self.first_stage.treatment.unmatched(term)
+    def doubt(self, term: int, effect: np.ndarray) -> np.ndarray:
+        """Without compliers, the error is y's deviation for each of the treatment's."""
+        return np.maximum(self.first_stage.treatment.doubt(term, effect), 1 - self.identified)
+
+    @property
+    def identified(self) -> np.ndarray:
+        strength = np.abs(self.first_stage.effects[:, 0])
+        return np.interp(strength / (np.sqrt(np.mean(strength**2)) or np.inf), WEAK, [0, 1])
 
     @property
     def expected(self) -> np.ndarray:

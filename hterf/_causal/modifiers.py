@@ -38,7 +38,8 @@ def fit_given_modifiers(centering: Centering, columns: list[int], plan: Plan) ->
         problem, (level, unit) = _problem_of(learner, scores)
         pilot = fit_pilot(learner, problem, mean)
         effect = fit_effect(learner, problem, mean, pilot, plan)
-        spread = fit_spread(learner, problem, effect.fit, pilot, unit)
+        doubt = 0.0 if scores.unseen is None else scores.unseen / (unit or np.inf)
+        spread = fit_spread(learner, problem, effect.fit, pilot, unit, doubt)
         fit = effect.fit * unit + level
         # The mean takes in the rows without a comparable row, of which the data say nothing.
         unknown = scores.unmatched_share * np.sqrt(row_variance(scores, scores.effect))

@@ -10,6 +10,9 @@ import numpy as np
 MIN_EXPECTED = 7  # Chance alone leaves such a tail empty once in e^7, or 1,100, samples.
 STRAY_RATE = 0.02  # A few strays of the arm, against the number expected, match no tail...
 MAX_STRAYS = 10  # ...but more than this many do, however long the tail.
+# There is no overlap if X leaves less than this share of the treatment's variance.
+LEAST_UNEXPLAINED = 0.1
+FAR = 1 / 4  # of the rows: a shorter tail lies nearer to rows that have the arm
 
 
 def lacks_arm(chance: np.ndarray, in_arm: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
@@ -28,3 +31,8 @@ def lacks_arm(chance: np.ndarray, in_arm: np.ndarray, cluster: np.ndarray | None
     lacking = (expected >= MIN_EXPECTED) & (found <= np.minimum(STRAY_RATE * expected, MAX_STRAYS))
     ends = np.flatnonzero(lacking[:-1] & (ordered[:-1] < ordered[1:]))
     return chance <= (ordered[ends[-1]] if len(ends) else -np.inf)
+
+
+def extrapolation(unmatched: np.ndarray, effect: np.ndarray) -> np.ndarray:
+    """An effect on unmatched rows may be wrong by all of its usual size: two errors."""
+    return unmatched * (min(unmatched.mean() / FAR, 1) * np.sqrt(np.mean(effect**2)) / 2)

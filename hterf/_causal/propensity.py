@@ -9,6 +9,7 @@ from scipy.special import logit
 
 from hterf._causal.adjustment import within_clusters
 from hterf._causal.blocks import FixedEffects
+from hterf._causal.overlap import LEAST_UNEXPLAINED
 from hterf._forest.grow import Grower
 from hterf._input.leaks import groups_advice
 from hterf._input.sample import Sample
@@ -17,8 +18,6 @@ from hterf._learner.learner import Learner
 from hterf._learner.logistic import best_along, chance_of, deviance, fit_probability
 
 REFUTED = 16.0  # a gain in deviance, so a z of 4
-# There is no overlap if X leaves less than this share of the treatment's variance.
-LEAST_UNEXPLAINED = 0.1
 
 
 def fit_propensity(learner: Learner, model: Any = None) -> np.ndarray:

@@ -6,6 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from hterf._causal.overlap import LEAST_UNEXPLAINED
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _ByRow:
@@ -14,6 +16,7 @@ class _ByRow:
     residual: np.ndarray  # y, less its fitted mean given x and the treatment
     # n / (n - k), where k terms were projected off the residuals. It multiplies variances.
     inflation: float = 1.0
+    unseen: np.ndarray | None = None  # the error of the part of y that no follow-up shows
 
     def take(self, rows: np.ndarray) -> Self:
         """The scores of some rows, given as positions or as a mask."""
@@ -76,6 +79,13 @@ class Scores(_ByRow):
     @property
     def matched(self) -> np.ndarray:
         return ~(self.lacks_treated | self.lacks_control)
+
+    @property
+    def never_meet(self) -> bool:
+        """Whether x all but decides which of the two arms a row has."""
+        compared = self.side != 0
+        unexplained, total = np.mean(self.factor[compared] ** 2), self.side[compared].var() / 4
+        return self.chances is not None and unexplained < LEAST_UNEXPLAINED * total
 
     @property
     def unmatched_share(self) -> float:

@@ -33,9 +33,9 @@ class Treatment(ABC):
         """(n,) bool, if the term is an indicator."""
         return None
 
-    def unmatched(self, term: int) -> np.ndarray | None:
-        """(n,) bool: no comparable rows differ in the term, so its effect there is extrapolated."""
-        return None
+    @abstractmethod
+    def doubt(self, term: int, effect: np.ndarray) -> np.ndarray:
+        """(n,) the error of each row's standardised effect where the rows cannot show it."""
 
     @property
     def effect_factors(self) -> np.ndarray:
@@ -51,6 +51,11 @@ class Treatment(ABC):
     def confounded_factor(self) -> np.ndarray | None:
         """(n,) the only term less its mean given x, where that is more than its factor."""
         return None
+
+    @property
+    def identified(self) -> np.ndarray | float:
+        """(n,) from 0 to 1, as the factor moves the treatment of rows like each one."""
+        return 1.0
 
     @property
     def bounds(self) -> tuple[float, float] | None:

@@ -49,6 +49,8 @@ class DoseForest(EffectForest):
         model.check_level(level)
         outcomes, cells, fitted = self.predict_outcomes(X, doses), self._read(X), self._model
         assert fitted.outcomes is not None
+        if outcomes.shape[1] < 2:
+            raise ValueError("doses must list two or more: the gains are over the first.")
         offsets = offsets_at(fitted.outcomes.offsets, fitted.outcomes.doses, doses)
         weights = (offsets[1:] - offsets[0]).T ** 2
         variance = fitted.combine(lambda term: term.squared_error(cells, self.n_jobs), weights)
@@ -57,12 +59,15 @@ class DoseForest(EffectForest):
         beyond = dose.beyond(self._encode(X), doses)
         # There the response may stray by as much as the noise, for each standard deviation.
         variance += study.residual.var() * (beyond[:, 1:] ** 2 + beyond[:, :1] ** 2)
+        faint = dose.faint_bend(doses)
+        variance += study.residual.var() * (faint[1:] - faint[0]) ** 2
         below, above, share = dose.gaps(doses)
         lower, upper = np.hsplit(self._predict_outcomes(X, np.append(below, above)), 2)
         between = share * (upper - lower) ** 2
         variance += between[:, 1:] + between[:, :1]
         gain = outcomes[:, 1:] - outcomes[:, :1]
-        return model.interval_around(gain, np.sqrt(variance), level, fitted)
+        bounded = replace(fitted, bound=fitted.outcomes.high - fitted.outcomes.low)
+        return model.interval_around(gain, np.sqrt(variance), level, bounded)
 
     def dose_response(self, doses: Sequence[float], *, level: float = 0.95) -> Estimates:
         """Estimate the mean outcome if every training row got each dose, doubly robustly."""

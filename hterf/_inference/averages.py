@@ -95,6 +95,8 @@ def mean_outcome(scores: OutcomeScores, position: int) -> Statistic:
         raise NotEstimable(f"{unmatched:.0%} of the rows have no comparable row that got it")
     value, shifts = weighted_mean(scores.values[:, position], weight, cluster)
     allowance = unmatched**2 * row_variance(scores, scores.outcomes[:, position])
+    if scores.unseen is not None:
+        allowance += np.average(scores.unseen, weights=weight) ** 2
     if scores.interpolation_errors:
         allowance += scores.interpolation_errors[position]
     degrees = degrees_of_freedom(weight * scores.representers[:, position], cluster)
@@ -126,6 +128,8 @@ def _mean(scores: Scores, target: str, fitted: Floats, signs: tuple[int, int]) -
     population, *sides = scores.shares(target)
     value, shifts = weighted_mean(fitted, population, scores.cluster)
     allowance = scores.bias**2 * signs[0] + row_variance(scores, fitted) * (unmatched @ unmatched)
+    if scores.unseen is not None:
+        allowance += (population @ scores.unseen) ** 2
     for sign, side in zip(signs, sides):
         mean, side_shifts = weighted_mean(scores.residual, side, scores.cluster)
         total = sign * side.sum()
@@ -146,9 +150,10 @@ def check_choice(value: str, choices: tuple[str, ...], name: str) -> None:
 
 def _unmatched_shares(scores: Scores, target: str) -> tuple[float, float]:
     """The target's shares that lack treated rows, and controls, to be compared with."""
-    # The overlap population is, by its definition, where both arms are.
-    if target == "overlap" or scores.matched.all():
+    if scores.matched.all():
         return 0.0, 0.0
+    if target == "overlap":  # by its definition that is where both arms are, if they meet at all
+        return float(scores.never_meet), 0.0
     population = scores.shares(target)[0]
     return (
         0.0 if target == "treated" else float(population @ scores.lacks_treated),
@@ -172,8 +177,9 @@ def check_overlap(scores: Scores, target: str, targets: tuple[str, ...]) -> tupl
         ]
         unmatched = min(sum(shares), 1)  # with no overlap at all, a row can be in both tails
         sides, other = ("doses", "at another dose") if no_arms else ("arms", "in the other arm")
+        advice = f"Use {' or '.join(usable)}" if usable else "X all but decides between the two"
         raise NotEstimable(
             f'the {sides} overlap too little for target="{target}", as {unmatched:.0%} of that '
-            f"population has no comparable row {other}. Use {' or '.join(usable)}"
+            f"population has no comparable row {other}. {advice}"
         )
     return shares

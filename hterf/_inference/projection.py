@@ -54,6 +54,8 @@ def linear_projection(
     fit = LinearFit(design, hessian, scores.cluster)
 
     variances = part.inflation * fit.variances(gradient) + part.bias**2 * fit.n_averages()
+    if part.unseen is not None:
+        variances += fit.solve(weight * part.unseen) ** 2
     if unmatched:
         tails = [fit.solve(weight * rows) for rows in (part.lacks_treated, part.lacks_control)]
         variances += row_variance(part, part.effect) * np.square(tails).sum(axis=0)

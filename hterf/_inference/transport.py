@@ -16,7 +16,14 @@ from hterf._causal.overlap import lacks_arm
 from hterf._causal.scores import Scores, row_variance
 from hterf._forest.grow import open_grower
 from hterf._inference.averages import MAX_UNMATCHED_SHARE, average, estimate_of
-from hterf._inference.estimates import Estimate, Floats, Statistic, jackknife_errors, weighted_mean
+from hterf._inference.estimates import (
+    Estimate,
+    Floats,
+    NotEstimable,
+    Statistic,
+    jackknife_errors,
+    weighted_mean,
+)
 from hterf._input.sample import Sample
 from hterf._learner.learner import Learner
 from hterf._learner.logistic import fit_probability
@@ -58,7 +65,13 @@ class Population:
     def _average(self, scores: Scores) -> Statistic:
         held_out, fitted = self._regress(scores.values)
         tilted = replace(scores, weight=scores.weight * self._odds, effect=scores.effect - held_out)
-        rest = average(tilted, "all")
+        try:
+            rest = average(tilted, "all")
+        except NotEstimable:
+            raise NotEstimable(
+                "the arms overlap too little among the training rows that resemble X. Leave out "
+                "the rows of X that have no comparable row in one arm"
+            ) from None
         mean, shifts = weighted_mean(fitted, np.ones(len(fitted)), None)
         return Statistic(
             mean + rest.value,

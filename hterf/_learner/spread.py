@@ -32,7 +32,7 @@ def fit_spread(
     fit: Fit,
     pilot: Fit,
     unit: float,
-    doubt: np.ndarray | None = None,
+    doubt: np.ndarray | float = 0.0,
 ) -> Spread:
     """In units of y, where the problem's outcome is in multiples of `unit`.
 
@@ -55,8 +55,8 @@ def fit_spread(
     floor = max(local, SURE_Z**2 * of_average - local, _variance_of_average(problem.less(fit)))
     del robust, step, whole  # on many rows, the shape's fit is a peak of memory
     biases = [missed, _shape(learner, np.abs(moves)) * np.sqrt(local)]
-    if doubt is not None and doubt.max() ** 2 > floor:
-        biases.append(fit_regression(learner, doubt, rough=True))
+    if np.max(doubt) ** 2 > floor:
+        biases.append(fit_regression(learner, np.asarray(doubt), rough=True))
     unseen = _unseen(learner, model, of_average)
     return Spread(
         float(floor * unit**2),

@@ -105,3 +105,16 @@ def test_the_interval_given_modifiers_allows_for_rows_that_lack_an_arm():
 def test_modifiers_must_be_columns(modifiers):
     with pytest.raises(ValueError, match="modifiers must"):
         CausalForest(modifiers=modifiers).fit(X, NOISE, DRAW < 0.5)
+
+
+@pytest.mark.parametrize("column", [X[:, 0], X[:, 0] > 0], ids=["number", "flag"])
+def test_arms_that_never_meet_are_not_compared(column):
+    north = X[:, 0] > 0
+    arm = np.where(DRAW < 0.5, "no", np.where(north, "A", "B"))
+    y, frame = (arm != "no") * (1 + 2 * north) + NOISE, np.column_stack([column, X[:, 1:]])
+    contrasts = (
+        CausalForest(20, control="no", random_state=0).fit(frame, y, arm).contrasts("overlap")
+    )
+    assert contrasts["A", "no"].estimate == pytest.approx(3, abs=0.2)
+    with pytest.raises(ValueError, match="X all but decides between the two"):
+        contrasts["B", "A"]

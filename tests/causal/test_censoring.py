@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import ndtr
 
 from hterf import CausalSurvivalForest
 
@@ -76,4 +77,39 @@ def test_intervals_allow_for_rows_that_are_never_followed_to_the_horizon():
     time = np.where(late & TREATED, np.minimum(TIME, 7.5), TIME)  # a harm that no one sees
     average = fit(time, np.where(late, 6, 30)).average_effect()
     assert average.estimate - 1 > gap(np.minimum(time, 12)) > average.lower
-    assert fit()._scores().bias == 0
+    assert not fit()._scores().unseen.any()
+
+
+def test_a_column_that_decides_the_censoring_does_no_harm():
+    followed = np.where(X[:, 0] > 1.3, 5, 200) * np.random.default_rng(1).exponential(size=4000)
+    average = fit(followed=followed).average_effect()
+    assert average.std_error < 0.3
+    assert average.estimate == pytest.approx(gap(np.minimum(TIME, 12)), abs=0.3)
+
+
+def test_a_joining_date_that_sets_the_follow_up_does_no_harm():
+    followed = 40 * ndtr(X[:, 0])
+    forest = fit(followed=followed)
+    assert forest.average_effect().estimate == pytest.approx(gap(np.minimum(TIME, 12)), abs=0.4)
+    assert forest.average_effect().std_error < 0.6
+    assert forest.survival_curves()[False][12].estimate == pytest.approx(np.exp(-1.2), abs=0.05)
+
+
+def test_each_arm_has_its_own_risks():
+    rng = np.random.default_rng(1)
+    arm = rng.integers(3, size=4000)
+    slowness = np.exp(np.sign(X[:, 0]) * np.array([0, 1, -1])[arm])
+    time, followed = rng.exponential([10 * slowness, 15 * slowness])
+    averages = fit(time, followed, arm, 10, control=0).average_effect(subset=X[:, 0] < 0)
+    means = 10 * np.exp([0, -1]) * -np.expm1(-np.exp([0, 1]))
+    assert averages[1].estimate == pytest.approx(means[1] - means[0], abs=0.45)
+
+
+def test_a_group_that_is_hardly_followed_gets_no_confident_effect():
+    new = X[:, 0] > 1.3
+    forest = fit(np.where(new & TREATED, TIME / 2, TIME), np.where(new, 0.6, 30))
+    average, (lower, upper) = forest.average_effect(subset=new), forest.predict_interval(X).T
+    assert average.lower < 0 < average.upper
+    assert np.mean(lower[new] < 0) > 0.9
+    assert np.median((upper - lower)[~new]) < 2.5
+    assert forest.average_effect(subset=X[:, 0] < 1).std_error < 0.2

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import expit
 
 from hterf import DoseForest
 
@@ -99,3 +100,41 @@ def test_the_allowance_for_unmatched_rows_follows_the_unit_of_the_dose():
     plain, scaled = (fit(unit * dose, dose + NOISE).average_effect() for unit in (1, 1024))
     assert plain.unmatched_share > 0.03
     assert 1024 * scaled.std_error == pytest.approx(plain.std_error)
+
+
+def test_rows_whose_doses_vary_little_get_no_dose_far_from_theirs():
+    narrow = X[:, 0] > 0
+    dose = 5 + np.where(narrow, 2, 10) * (DRAW - 0.5)
+    forest = fit(dose, dose + NOISE)
+    given = forest.policy(doses=[5, 9.5]).assign(X)
+    assert (given[X[:, 0] > 0.2] == 5).all()
+    assert (given[X[:, 0] < -0.2] == 9.5).mean() > 0.95
+    widths = np.diff(forest.predict_gain_interval(X, [5, 9.5]))[:, 0, 0]
+    assert np.median(widths[narrow]) > 4 * np.median(widths[~narrow])
+
+
+@pytest.mark.parametrize(
+    "response",
+    [lambda d: np.sign(X[:, 0]) * (d - 3) ** 2 / 3, lambda d: 4 * expit(X[:, 0] + d - 3)],
+    ids=["opposite bends", "shifted curves"],
+)
+def test_a_bend_may_vary_with_x(response):
+    forest, gain = fit(6 * DRAW, response(6 * DRAW) + NOISE), response(2.5) - response(0)
+    lower, upper = forest.predict_gain_interval(X, [0, 2.5])[:, 0].T
+    assert np.mean((lower < gain) & (gain < upper)) > 0.85
+    assert np.std(np.diff(forest.predict_outcomes(X, [0, 2.5]))[:, 0] - gain) < gain.std() / 2
+
+
+def test_gains_in_a_chance_lie_within_1():
+    forest = fit(6 * DRAW, NOISE < 2 * (6 * DRAW - 3))
+    assert forest.predict_gain_interval(X, [0, 6]).max() == 1
+    with pytest.raises(ValueError, match="two or more"):
+        forest.predict_gain_interval(X, [3])
+
+
+def test_the_mean_at_a_confounded_mass_is_unbiased():
+    treated = expit(2 * X[:, 0]) > DRAW
+    dose = treated * np.random.default_rng(1).uniform(5, 15, 3000)
+    curve = fit(dose, treated * (3 + 2 * X[:, 0]) + 0.1 * dose + NOISE).dose_response([0, 10])
+    assert curve[0].lower < 0 < curve[0].upper < 0.4
+    assert curve[10].lower < 4 < curve[10].upper

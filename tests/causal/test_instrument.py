@@ -62,3 +62,14 @@ def test_the_effect_given_modifiers_is_over_the_compliers():
     forest = InstrumentalForest(30, modifiers=[1], random_state=0)
     forest.fit(X, y, taken, instrument=OFFERED)
     assert np.mean((forest.predict(X) - 1.4 - X[:, 1]) ** 2) < 0.04  # over everyone it is 2
+
+
+def test_rows_where_no_one_complies_get_wide_intervals_around_the_average():
+    swayed = X[:, 0] > 0
+    taken = np.where(swayed, OFFERED & (HIDDEN > -1), HIDDEN > 0)
+    effect = np.where(swayed, 1, 3)
+    forest = fit(taken, taken * effect + HIDDEN)
+    lower, upper = forest.predict_interval(X).T
+    assert np.mean((lower < effect) & (effect < upper)) > 0.9
+    assert np.median((upper - lower)[swayed]) < 1.5
+    assert np.abs(np.median(forest.predict(X[~swayed])) - 1) < 1
