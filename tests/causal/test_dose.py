@@ -138,3 +138,11 @@ def test_the_mean_at_a_confounded_mass_is_unbiased():
     curve = fit(dose, treated * (3 + 2 * X[:, 0]) + 0.1 * dose + NOISE).dose_response([0, 10])
     assert curve[0].lower < 0 < curve[0].upper < 0.4
     assert curve[10].lower < 4 < curve[10].upper
+
+
+def test_residuals_are_weighted_to_be_exact_for_errors_that_follow_the_mean_dose():
+    dose = X[:, 0] + NOISE
+    treatment = fit(dose, dose + DRAW)._study().treatment
+    mean = treatment.mean.held_out
+    weights = treatment.basis.representers(np.array([1.0]), 3, mean)[:, 0]
+    assert np.mean(weights * dose * mean) == pytest.approx(mean.mean(), abs=0.05)
