@@ -159,7 +159,8 @@ class Dose(Treatment):
         steps = steps @ np.average(study.effects, axis=0, weights=self.sample.weight)
         may_get = ~self.unvaried[:, None] | np.equal.outer(self._doses, wanted)
         n_curves = self.bend.n_curves if self.bend else 3  # a bend may be too faint to have passed
-        representers = self.basis.representers(wanted, n_curves, self.mean.held_out)
+        tilts = [1 / np.maximum(1 - self.mass.chance, MASS)] if self.mass else []
+        representers = self.basis.representers(wanted, n_curves, [self.mean.held_out, *tilts])
         available = may_get & (self._beyond(self.mean.held_out, self.variance, at_doses[0]) == 0)
         if self.mass and (at_mass := wanted == self.mass.dose).any():  # there it is an arm
             given, chance = self._doses == self.mass.dose, self.mass.chance

@@ -64,24 +64,21 @@ class DoseBasis:
         turn = np.hstack([line, curves @ vectors[:, kept] / np.sqrt(variances[kept])])
         return cls(sample, doses, raw @ turn, centered @ turn, variances[kept] / variances[0])
 
-    def representers(self, doses: np.ndarray, n_curves: int, mean_dose: np.ndarray) -> np.ndarray:
+    def representers(self, doses: np.ndarray, n_curves: int, tilts: list[np.ndarray]) -> np.ndarray:
         """(n, doses) the weight of each row's residual in the population's mean at each dose.
 
-        The mean is then exact if the fitted outcomes err by a sum of the curves, even with sizes
-        that change along the mean dose, as they do where the rows of one dose are a select few.
+        The mean is then unbiased if the fitted outcomes err by a sum of the curves, even with sizes
+        that change along the `tilts`, as they do where the rows of one dose are a select few.
         """
-        weight, heights = self.sample.weight / len(mean_dose), self.heights[:, :n_curves]
-        tilt = Scale.of(mean_dose, weight).standardise(mean_dose)
-        curves = self.centered[:, :n_curves]
-        features = np.hstack([curves, curves * tilt[:, None]])
-        features -= weight @ features
-        of_tilted = -(weight * tilt) @ _interpolation(self.sample.dose, self.doses) @ heights
-        means = np.hstack(
-            np.broadcast_arrays(_interpolation(doses, self.doses) @ heights, of_tilted)
-        )
-        return (
-            1 + features @ np.linalg.lstsq(features.T * weight @ features, means.T, rcond=1e-8)[0]
-        )
+        weight, heights = self.sample.weight / len(self.centered), self.heights[:, :n_curves]
+        curves, at_rows = self.centered[:, :n_curves], _interpolation(self.sample.dose, self.doses)
+        features, means = [curves], [_interpolation(doses, self.doses) @ heights]
+        for tilt in (Scale.of(each, weight).standardise(each) for each in tilts):
+            features.append(curves * tilt[:, None])
+            means.append(np.tile(-(weight * tilt) @ at_rows @ heights, (len(doses), 1)))
+        design = np.hstack(features)
+        design -= weight @ design
+        return 1 + design @ np.linalg.lstsq(design.T * weight @ design, np.hstack(means).T, 1e-8)[0]
 
     def bend(self, learner: Learner, residual: np.ndarray) -> Bend | None:
         """What a line leaves on average; and the smoothest other curve, if its size varies with x.

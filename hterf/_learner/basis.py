@@ -41,6 +41,11 @@ class Basis(NamedTuple):
     heights: np.ndarray  # (splines, components); see hterf._kernels.splines
     covariance: np.ndarray  # (components, components)
     roughness: np.ndarray  # (components,)
+    is_jump: bool = False  # one steep ramp, which stands beside its column's curves
+
+    @property
+    def key(self) -> tuple[int, bool]:
+        return self.column, self.is_jump
 
     @property
     def column(self) -> int:
@@ -98,6 +103,12 @@ def bases_of(columns: Summary, n_segments: int, n_jobs: int | None) -> list[Basi
     tasks = [slice(first, first + COLUMNS_PER_TASK) for first in firsts]
     parts = map_threads(of_some, tasks, n_jobs, columns.values.size)
     return sorted((basis for part in parts for basis in part), key=lambda basis: basis.column)
+
+
+def ramp(basis: Basis, low: float, high: float) -> Basis:
+    """The basis of one jump in that column. Missing values are put at its mean."""
+    (line,) = _bases([basis.grid._replace(knots=np.array([low, high]), has_missing=False)])
+    return line._replace(is_jump=True)
 
 
 def grouped[Item](items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:

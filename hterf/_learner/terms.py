@@ -1,6 +1,6 @@
 """The sets of terms that a trend is fitted on: curves of one column, and products of two."""
 
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, combinations, pairwise
@@ -17,6 +17,8 @@ MOST_FACTORS = 12
 TERMS_FOR_TABLES, ROWS_FOR_TABLES = 4, 1500
 CELLS_PER_CHUNK = 1 << 16
 LEAST_CHUNK = 512  # rows
+
+type Readings = dict[tuple[int, bool], Reading]  # by `Basis.key`
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +82,10 @@ class Additive:
 
         The `likely` columns go first: one that acts only in a product has no curve to show it.
         """
-        ranked = sorted(self._by_size(coefficients), key=lambda each: each[1].column not in likely)
+        strongest = {each[1].column: each for each in reversed(self._by_size(coefficients))}
+        ranked = sorted(
+            strongest.values(), key=lambda c: (c[1].column not in likely, -c[0], c[1].column)
+        )
         factors, sizes = [], []
         for size, basis, part in sorted(ranked[:MOST_FACTORS], key=lambda each: -each[0]):
             shape = part.copy()
@@ -97,17 +102,26 @@ class Additive:
             if size and basis.column in columns
         ]
 
-    def by_column(self, reading: Reading) -> dict[int, Reading]:
+    def curves(
+        self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray
+    ) -> Iterator[tuple[Basis, np.ndarray, np.ndarray]]:
+        """The strongest bases, each with its (k, rows) components and the sum that was fitted."""
+        for size, basis, part in self._by_size(coefficients)[:MOST_FACTORS]:
+            if size:
+                components = Additive([basis]).features(X, rows, np.ones(len(rows)))
+                yield basis, components, part @ components
+
+    def by_column(self, reading: Reading) -> Readings:
         spans = zip(self.bases, self._spans, reading.evidence[:, None])
         return {
-            basis.column: Reading(reading.precision[span], reading.score[span], evidence)
+            basis.key: Reading(reading.precision[span], reading.score[span], evidence)
             for basis, span, evidence in spans
         }
 
-    def joined(self, by_column: dict[int, Reading]) -> Reading:
+    def joined(self, by_column: Readings) -> Reading:
         """The reading of these columns, which says nothing of those that the other lacked."""
         parts = [
-            by_column.get(basis.column) or Reading(0 * roughness, 0 * roughness, np.zeros(1))
+            by_column.get(basis.key) or Reading(0 * roughness, 0 * roughness, np.zeros(1))
             for basis, roughness in zip(self.bases, self.roughness)
         ]
         return Reading(*map(np.concatenate, zip(*parts)))

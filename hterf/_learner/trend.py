@@ -1,6 +1,6 @@
 """Fits the trend, cross-fitted from one Gram matrix for each fold."""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, reduce
@@ -13,10 +13,11 @@ from hterf._forest.sampling import N_FOLDS
 from hterf._kernels.splines import ranges
 from hterf._learner import sparse_ridge
 from hterf._learner.basis import Basis, bases_of
+from hterf._learner.jumps import best_jump
 from hterf._learner.problem import NEGLIGIBLE, Fit, Problem
 from hterf._learner.screening import MOST_TERMS, Screen
-from hterf._learner.sparse_ridge import NO_TIES, Equations, Groups, Reading, Solution, Ties
-from hterf._learner.terms import MOST_FACTORS, Additive, Modified, Products
+from hterf._learner.sparse_ridge import NO_TIES, Equations, Groups, Solution, Ties
+from hterf._learner.terms import MOST_FACTORS, Additive, Modified, Products, Readings
 from hterf._scoring.model import Ensemble
 from hterf._scoring.threads import map_threads
 
@@ -36,7 +37,8 @@ class FittedTrend(NamedTuple):
     fit: Fit
     columns: set[int]  # those that very probably have a curve
     evidence: float  # the log of the Bayes factor of the curves against a constant
-    readings: list[dict[int, Reading]]  # by column: without each fold, and last from all the rows
+    readings: list[Readings]  # without each fold, and last from all the rows
+    jumps: tuple[Basis, ...] = ()  # that it probably has
 
 
 class TrendFitter:
@@ -82,8 +84,34 @@ class TrendFitter:
             return FittedTrend(problem.best_constant(), set(), -np.inf, [])
         return self.completed(problem, curves, n_modifiers)
 
+    def fit_with_jumps(self, problem: Problem, n_modifiers: int) -> FittedTrend:
+        """For a baseline. An effect's trend is offered its jumps, and seeks none of its own:
+        their places would be fitted to the very rows that judge them.
+        """
+        curves = self.curves(problem)
+        if curves is None:
+            return self.fit(problem)
+        if jumps := [*self._jumps(problem, curves)]:
+            curves = self.curves(problem, jumps=jumps) or curves
+        return self.completed(problem, curves, n_modifiers)
+
+    def _jumps(self, problem: Problem, curves: Solved[Additive]) -> Iterator[Basis]:
+        remaining = problem.less(Fit(curves.in_sample(), 0, {}))
+        if remaining.loss < NEGLIGIBLE:
+            return
+        rows = np.sort(np.concatenate(self.rough.folds))
+        noise = remaining.variance_of_sum(remaining.gradient) / remaining.hessian.sum()
+        noise = max(noise, NEGLIGIBLE)
+        gradient, hessian = remaining.gradient[rows] / noise, remaining.hessian[rows] / noise
+        least = 1 + np.log(len(self.bases))  # for the choice of the column
+        for basis, components, own in curves.terms.curves(self.X, rows, curves.whole.coefficients):
+            if not basis.grid.n_levels and len(basis.grid.knots) > 2:
+                x, partial = self.X[rows, basis.column], gradient + hessian * own
+                if jump := best_jump(basis, x, components, partial, hessian, least):
+                    yield jump
+
     def curves(
-        self, problem: Problem, baseline: FittedTrend | None = None
+        self, problem: Problem, baseline: FittedTrend | None = None, jumps: Sequence[Basis] = ()
     ) -> Solved[Additive] | None:
         """The additive trend of all the rows, or None if there is nothing to fit."""
         remaining = problem.less(problem.best_constant())
@@ -91,7 +119,8 @@ class TrendFitter:
             return None
         favoured = baseline.columns if baseline else set()
         chosen = self.screen.chosen(remaining, favoured | self._confirmed)
-        terms = Additive(self._confined(chosen, problem.side))
+        jumps = baseline.jumps if baseline else jumps
+        terms = Additive([*self._confined(chosen, problem.side), *jumps])
         ties = None
         if baseline and baseline.readings and problem.side is not None:
             # With a share s treated, a curve of the effect is s times as large in the baseline
@@ -99,7 +128,7 @@ class TrendFitter:
             share = np.average(problem.side, weights=problem.weight)
             multiples = np.array([share, share - 1])
             ties = [Ties.of(terms.joined(reading), multiples) for reading in baseline.readings]
-        return self._solve(terms, problem, favoured, len(self.bases) - len(terms.bases), ties)
+        return self._solve(terms, problem, favoured, len(self.bases) - len(chosen), ties)
 
     def completed(
         self, problem: Problem, curves: Solved[Additive], n_modifiers: int = 0
@@ -126,7 +155,8 @@ class TrendFitter:
                 if step.z > PRODUCT_Z:
                     fit += step.forward()
         readings = [curves.terms.by_column(each.reading) for each in (*curves.folds, curves.whole)]
-        return FittedTrend(fit, columns, curves.whole.evidence, readings)
+        jumps = [b for b, used in zip(bases, curves.whole.used) if b.is_jump and used > PROBABLE]
+        return FittedTrend(fit, columns, curves.whole.evidence, readings, tuple(jumps))
 
     def _solve(
         self,

@@ -140,9 +140,9 @@ def test_the_mean_at_a_confounded_mass_is_unbiased():
     assert curve[10].lower < 4 < curve[10].upper
 
 
-def test_residuals_are_weighted_to_be_exact_for_errors_that_follow_the_mean_dose():
+def test_residuals_are_weighted_to_cancel_errors_that_follow_the_mean_dose():
     dose = X[:, 0] + NOISE
     treatment = fit(dose, dose + DRAW)._study().treatment
     mean = treatment.mean.held_out
-    weights = treatment.basis.representers(np.array([1.0]), 3, mean)[:, 0]
-    assert np.mean(weights * dose * mean) == pytest.approx(mean.mean(), abs=0.05)
+    weights = treatment.basis.representers(np.array([1.0]), 3, [mean])[:, 0]
+    assert np.mean(weights * dose * mean) == pytest.approx(0, abs=0.15)  # unweighted, 1

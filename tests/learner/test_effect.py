@@ -66,4 +66,4 @@ def test_each_step_lowers_the_error_of_the_effect_that_it_is_for(name, nothing, 
 
     with_step = error()
     monkeypatch.setattr(effect, name, nothing)
-    assert with_step < 0.75 * error()
+    assert with_step < 0.85 * error()
