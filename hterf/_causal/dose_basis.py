@@ -70,6 +70,7 @@ class DoseBasis:
         The mean is then unbiased if the fitted outcomes err by a sum of the curves, even with sizes
         that change along the `tilts`, as they do where the rows of one dose are a select few.
         """
+        assert self.sample.dose is not None
         weight, heights = self.sample.weight / len(self.centered), self.heights[:, :n_curves]
         curves, at_rows = self.centered[:, :n_curves], _interpolation(self.sample.dose, self.doses)
         features, means = [curves], [_interpolation(doses, self.doses) @ heights]

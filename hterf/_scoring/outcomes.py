@@ -21,7 +21,7 @@ def predict_outcomes(model: Model, cells: Cells, doses: Any, n_jobs: int | None)
             "This model holds effects alone, and no outcomes. A CausalForest, a DoseForest and a "
             "CausalSurvivalForest have them. If this is a DoseForest with modifiers, fit it "
             "without them, or choose doses with policy_tree. If it is from a file of format 1, "
-            "fit and save it again."
+            "fit it again and save it with this release."
         )
     return _bounded(model.outcomes, *_unbounded(model, model.outcomes, cells, doses, n_jobs))
 
