@@ -11,6 +11,7 @@ import numpy as np
 
 from hterf._causal.blocks import Block, FixedEffects, Lines
 from hterf._causal.screening import Candidate, Screen
+from hterf._forest.sampling import N_FOLDS, assign_folds
 from hterf._input.sample import Sample
 
 MOST_BLOCKS = 6
@@ -96,6 +97,13 @@ def stratifies(sample: Sample) -> bool:
         and len(np.unique(labels)) == len(labels)
         and np.array_equal(labels[sample.cluster], column)
         for labels, column in zip(sample.X[first].T, sample.X.T)
+    )
+
+
+def judging_folds(sample: Sample, seed: int) -> np.ndarray:
+    """(rows,) folds for judging what is learned. Strata are learned within, and so judged."""
+    return assign_folds(
+        replace(sample, cluster=None) if stratifies(sample) else sample, N_FOLDS, seed
     )
 
 

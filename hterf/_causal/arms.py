@@ -96,6 +96,7 @@ class Arms(Treatment):
             cluster=sample.cluster,
             residual=study.residual,
             inflation=self.adjustment.inflation,
+            bias=study.bias,
             labels=sample.treatments,
             outcomes=study.baseline[:, None] + study.effects @ self.levels()[0].T,
             representers=representers / np.average(representers, axis=0, weights=sample.weight),

@@ -9,7 +9,7 @@ Its mean given x and the arm is the true survival if either h or K is right. Wit
 is the indicator of survival itself.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, Self
@@ -186,6 +186,9 @@ class CensoredArms(Arms):
 
     def scores(self, study: Study, arm: int, versus: int) -> Scores:
         return replace(super().scores(study, arm, versus), unseen=self.unseen)
+
+    def outcome_scores(self, study: Study, doses: Sequence[float] | None) -> OutcomeScores:
+        return replace(super().outcome_scores(study, doses), unseen=self.unseen)
 
     @property
     def bounds(self) -> tuple[float, float]:

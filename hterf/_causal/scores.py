@@ -16,6 +16,8 @@ class _ByRow:
     residual: np.ndarray  # y, less its fitted mean given x and the treatment
     # n / (n - k), where k terms were projected off the residuals. It multiplies variances.
     inflation: float = 1.0
+    # The standard deviation of what confounding too fine to remove may leave in any average.
+    bias: float = 0.0
     unseen: np.ndarray | None = None  # the error of the part of y that no follow-up shows
 
     def take(self, rows: np.ndarray) -> Self:
@@ -57,8 +59,6 @@ class Scores(_ByRow):
     # With an instrument, an average is that of `reduced_form` over that of `first_stage`.
     reduced_form: Scores | None = None
     first_stage: Scores | None = None
-    # The standard deviation of what confounding too fine to remove may leave in any average.
-    bias: float = 0.0
 
     @property
     def parts(self) -> tuple[Scores, ...]:

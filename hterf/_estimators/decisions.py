@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from hterf._causal.adjustment import treated_by_cluster
+from hterf._causal.adjustment import judging_folds, treated_by_cluster
 from hterf._causal.propensity import fit_propensity
 from hterf._causal.scores import OutcomeScores
 from hterf._causal.study import Study
 from hterf._estimators.inference import Inference
 from hterf._forest.grow import open_grower
-from hterf._forest.sampling import N_FOLDS, assign_folds
+from hterf._forest.sampling import N_FOLDS
 from hterf._inference.allocation import Cap
 from hterf._inference.policies import Decision
 from hterf._inference.policy_value import GainCurve, PolicyValue
@@ -214,7 +214,7 @@ class Decisions(Inference):
 
 def cross_fits(estimator: Any, sample: Sample, seed: int) -> Iterator[Any]:
     """Copies of the estimator, each fitted from the start on the rows outside one fold."""
-    fold = assign_folds(sample, N_FOLDS, seed)
+    fold = judging_folds(sample, seed)
     if sample.treatments and sample.cluster is not None and treated_by_cluster(sample):
         # Among fewer clusters a column may part the arms by chance. No outcome enters these.
         with open_grower(sample, seed, estimator.n_jobs) as grower:

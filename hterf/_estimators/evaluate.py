@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hterf._causal.adjustment import judging_folds
 from hterf._causal.scores import Scores
 from hterf._causal.study import Study
 from hterf._estimators.base import CausalEstimator, draw_seed
 from hterf._estimators.causal_forest import CausalForest
 from hterf._estimators.decisions import cross_fits, modifiers_of, narrowed
 from hterf._forest.grow import open_grower
-from hterf._forest.sampling import N_FOLDS, assign_folds
+from hterf._forest.sampling import N_FOLDS
 from hterf._forest.targets import check_span
 from hterf._inference import ranking
 from hterf._inference.averages import average_effect
@@ -226,7 +227,7 @@ def evaluate(
     sample = estimator._read_sample(X, y, treatment, **data)
     _check_groups_are_repeated(estimator, sample)
     seed = draw_seed(estimator.random_state)
-    study, fold = estimator._pilot_study(sample, seed), assign_folds(sample, N_FOLDS, seed)
+    study, fold = estimator._pilot_study(sample, seed), judging_folds(sample, seed)
     fits = []
     for model in cross_fits(estimator, sample, seed):
         fits.append(model._predict_encoded(sample.X))

@@ -175,7 +175,8 @@ def check_overlap(scores: Scores, target: str, targets: tuple[str, ...]) -> tupl
             for other in targets
             if max(_unmatched_shares(scores, other)) <= MAX_UNMATCHED_SHARE
         ]
-        unmatched = min(sum(shares), 1)  # with no overlap at all, a row can be in both tails
+        both = scores.shares(target)[0] @ (scores.lacks_treated & scores.lacks_control)
+        unmatched = sum(shares) - both * all(shares)
         sides, other = ("doses", "at another dose") if no_arms else ("arms", "in the other arm")
         advice = f"Use {' or '.join(usable)}" if usable else "X all but decides between the two"
         raise NotEstimable(

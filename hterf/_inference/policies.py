@@ -7,9 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
+from hterf._causal.adjustment import judging_folds
 from hterf._causal.scores import OutcomeScores
-from hterf._forest.sampling import N_FOLDS, assign_folds
+from hterf._forest.sampling import N_FOLDS
 from hterf._inference.allocation import ROUNDING, Cap, Knapsack, fit_overlap
+from hterf._inference.averages import MAX_UNMATCHED_SHARE
 from hterf._inference.estimates import Codes, Floats, Mask
 from hterf._inference.policy_value import GainCurve, PolicyValue, Valuation
 from hterf._inference.trees import TreeSearch
@@ -87,9 +89,7 @@ class Decision:
         columns, weight = self._schema_of(set(modifiers)), self.sample.weight
         X = recode(self.sample.X, self.sample.schema, columns)
         fewest = min_samples_leaf or 2 * math.sqrt(len(X))
-        gains = self.valuation.gains * weight[:, None]
-        # One row that may not have an arm outweighs all that the others could gain by it.
-        gains -= ~self.allowed * (2 * np.abs(gains).sum() + 1e-200)
+        gains = np.where(self.allowed, self.valuation.gains, -self._penalties) * weight[:, None]
         statistics = np.column_stack([np.ones(len(X)), gains[:, 1:] - gains[:, :1]])
         rounding = 1e-12 * np.abs(gains).sum()  # so that no split parts leaves of the same arm
 
@@ -115,6 +115,19 @@ class Decision:
         leaves = replace(leaves, rules=tuple(rules))
         return self._policy(schema, leaves, slice(None), arms, evaluate)
 
+    @property
+    def _penalties(self) -> Floats:
+        """(arms,) for each row of a leaf that may not have the leaf's arm.
+
+        Where many may not, one of them outweighs all that the others could gain. A few are a tail
+        that rules may be unable to cut off: a leaf then holds no more than an average could.
+        """
+        outcomes = self.payoff.value * self.scores.outcomes - self.costs
+        usual = np.abs(outcomes - outcomes[:, :1]).mean(axis=0).max() / MAX_UNMATCHED_SHARE
+        weight = self.sample.weight
+        veto = 2 * (weight @ np.abs(self.valuation.gains)).sum() / weight.mean() + 1e-200
+        return np.where((~self.allowed).mean(axis=0) > MAX_UNMATCHED_SHARE, veto, usual)
+
     @cached_property
     def costs(self) -> Floats:
         return self.payoff.costs(self.sample.X, self.sample.schema, self.sample.rows)
@@ -135,7 +148,7 @@ class Decision:
     @cached_property
     def valuation(self) -> Valuation:
         gains = self.payoff.value * self.scores.values - self.costs
-        fold = assign_folds(self.sample, N_FOLDS, self.seed)
+        fold = judging_folds(self.sample, self.seed)
         return Valuation(
             self.scores, self.payoff.value, self.costs, gains - gains[:, :1], self.allowed, fold
         )

@@ -7,6 +7,7 @@ does not show. The Efron-Stein inequality bounds it by how far the copies disagr
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -142,15 +143,31 @@ class Valuation:
         return int(total.argmax()), self.totals(map(only, (total - by_fold).argmax(axis=1)))
 
     def totals(self, copies: Iterable[np.ndarray]) -> Floats:
-        """(copies, 3, rows) gain, representer and lack of overlap, from chances of each arm."""
-        parts = self.gains, self.scores.representers, ~self.scores.available * 1.0
-        return np.array([[np.vecdot(part, chances) for part in parts] for chances in copies])
+        """(copies, 2 + k, rows) from chances of each arm: gain, representer, and k of the chances.
+
+        Those are of the arms that some rows lack, or that lie between doses.
+        """
+
+        def totals(chances: np.ndarray) -> Floats:
+            sums = [np.vecdot(part, chances) for part in (self.gains, self.scores.representers)]
+            return np.vstack([sums, np.broadcast_to(chances, self.gains.shape).T[self._doubtful]])
+
+        return np.array([*map(totals, copies)])
+
+    @cached_property
+    def _interpolation_errors(self) -> Floats:
+        return np.array(self.scores.interpolation_errors or np.zeros(self.gains.shape[1]))
+
+    @cached_property
+    def _doubtful(self) -> Mask:
+        return ~self.scores.available.all(axis=0) | (self._interpolation_errors > 0)
 
     def estimate(self, totals: Floats, level: float) -> Estimate:
         """Of the difference between two policies' totals."""
         scores, share = self.scores, self.scores.weight / self.scores.weight.sum()
-        gain, representer, lacking = self._held_out(totals)
-        if (unmatched := float(share @ np.abs(lacking))) > MAX_UNMATCHED_SHARE:
+        (gain, representer), chances = np.split(self._held_out(totals), [2])
+        lacking = np.sum(np.abs(chances) * ~scores.available.T[self._doubtful], axis=0)
+        if (unmatched := float(share @ np.minimum(lacking, 1))) > MAX_UNMATCHED_SHARE:
             raise NotEstimable(f"{unmatched:.0%} of the rows have no comparable row in its arm")
         value, shifts = weighted_mean(gain, scores.weight, scores.cluster)
         noise = self.value * share * scores.residual
@@ -160,6 +177,10 @@ class Valuation:
         # Rows that happen to hold no rare event show no variance: allow them one more.
         lever, largest = np.abs(share * representer), np.abs(scores.residual).max()
         allowance += (self.value * largest * (lever @ lever) / (lever.sum() or 1)) ** 2
+        # A row whose arm differs between the policies has a lever of twice its share, on average.
+        unseen = 0.0 if scores.unseen is None else lever @ scores.unseen / 2
+        between = (chances @ share) ** 2 @ self._interpolation_errors[self._doubtful]
+        allowance += self.value**2 * ((scores.bias * lever.sum() / 2) ** 2 + unseen**2 + between)
         degrees = degrees_of_freedom(lever, scores.cluster)
         errors = jackknife_errors(shifts, scores.inflation)
         return Statistic(value, errors, float(allowance), degrees, unmatched).estimate(level)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from hterf._causal.adjustment import judging_folds
 from hterf._causal.scores import Scores
-from hterf._forest.sampling import assign_folds
 from hterf._inference.averages import average_effect
 from hterf._inference.estimates import Codes, Floats, Mask, cluster_totals, p_text
 from hterf._inference.ranking import heterogeneity_p_value, less_constant_effect, rank_folds
@@ -96,7 +96,7 @@ class Segments(Estimates):
 
 def held_out_rows(sample: Sample, seed: int) -> Mask:
     """Two fifths: it takes more rows to find a group among many than to confirm one."""
-    return assign_folds(sample, 5, seed) >= 3
+    return judging_folds(sample, seed) >= 3
 
 
 def _statistics(scores: Scores) -> tuple[Floats, float]:

@@ -51,7 +51,8 @@ class Population:
         with open_grower(both, seed, n_jobs) as grower:
             chance = fit_probability(Learner(grower), new)
         self._odds = chance[~new] / (1 - chance[~new])
-        self._outside = float(lacks_arm(1 - chance, ~new, None)[new].mean())
+        self._is_outside = lacks_arm(1 - chance, ~new, None)[new]
+        self._outside = float(self._is_outside.mean())
         if self._outside > MAX_UNMATCHED_SHARE:
             raise ValueError(
                 f"Cannot carry the effect over: {self._outside:.0%} of X lies outside the data, "
@@ -73,10 +74,12 @@ class Population:
                 "the rows of X that have no comparable row in one arm"
             ) from None
         mean, shifts = weighted_mean(fitted, np.ones(len(fitted)), None)
+        # An effect that is extreme at the edge of the data may go as far again beyond it.
+        beyond = np.mean(np.abs(fitted - mean) * self._is_outside)
         return Statistic(
             mean + rest.value,
             np.concatenate([rest.errors, jackknife_errors(shifts, 1)]),
-            rest.allowance + self._outside**2 * row_variance(scores, scores.effect),
+            rest.allowance + beyond**2 + self._outside**2 * row_variance(scores, scores.effect),
             min(rest.degrees, len(fitted) - 1),
             rest.unmatched + self._outside,
         )
@@ -89,12 +92,12 @@ class Population:
 
 
 def _stacked(sample: Sample, X: Floats) -> Sample:
-    """The training rows, and after them those of X, each a cluster of its own."""
+    """The training rows, and after them those of X."""
     n_rows = len(sample.X)
     both = sample.take(np.arange(n_rows + len(X)) % n_rows)
     cluster = sample.cluster
     if cluster is not None:
-        cluster = np.append(cluster, cluster.max() + 1 + np.arange(len(X)))
+        cluster = _clusters(sample.X, cluster, X)
     weight = np.append(sample.weight, np.ones(len(X)))
     X = np.vstack([sample.X, X])
     for column in np.flatnonzero(sample.schema.n_levels == 0):
@@ -102,6 +105,18 @@ def _stacked(sample: Sample, X: Floats) -> Sample:
         _round_like(old, new)
         _round_like(new, old)
     return replace(both, X=X, weight=weight, cluster=cluster)
+
+
+def _clusters(old: Floats, cluster: np.ndarray, new: Floats) -> np.ndarray:
+    """Of both. Columns that tell the clusters apart would otherwise tell old rows from new."""
+    first = np.unique(cluster, return_index=True)[1]
+    both = np.nan_to_num(np.vstack([old, new]))
+    shared = (both[: len(old)] == both[first][cluster]).all(axis=0)
+    if shared.any():
+        _, keys = np.unique(both[:, shared], axis=0, return_inverse=True)
+        if 2 * len(np.unique(keys[first])) > len(first):
+            return keys
+    return np.append(cluster, len(first) + np.arange(len(new)))
 
 
 def _round_like(fine: Floats, coarse: Floats) -> None:

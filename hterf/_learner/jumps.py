@@ -5,6 +5,7 @@ from scipy.special import logsumexp
 
 from hterf._learner.basis import Basis, ramp
 from hterf._learner.sparse_ridge import DECAYS
+from hterf._scoring.privacy import blurred
 
 LEAST_SHARE = 0.02  # of the rows, on either side of a step
 SIZES = np.geomspace(4, 1e6, 16)  # of a shape's prior variance, over its estimate's error
@@ -44,7 +45,8 @@ def best_jump(
     center = chances @ cuts
     reach = np.sqrt(3 * chances @ (cuts - center) ** 2)
     ranks = np.rint([center - reach, center + reach + 1]).clip(cuts[0], cuts[-1] + 1)
-    low, high = x[ranks.astype(np.intp)]
+    # Blurred here, so that the ramp is fitted where the published model will have it.
+    low, high = blurred(x[ranks.astype(np.intp)], x[np.isfinite(x)])
     knots = basis.grid.knots
     return ramp(basis, low, high) if knots[0] <= low < high <= knots[-1] else None
 

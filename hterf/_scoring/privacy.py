@@ -166,6 +166,7 @@ def _on_knots(trend: Trend, knots: np.ndarray) -> Trend:
     towards = np.clip(place + np.where(knots > trend.knots, 1, -1), first, last)
     gap = old[towards] - old  # 0 at a curve's ends, and between the smallest floats
     share = (knots / 2 - old) / np.where(gap == 0, np.inf, gap)
+    share[last - first == 1] = 0  # a ramp keeps its two levels, however steep it is
     heights = trend.heights + share.clip(0, 1) * (trend.heights[towards] - trend.heights)
     moved = replace(trend, knots=knots, heights=heights)
     if ((knots[1:] > knots[:-1]) | (place == first)[1:]).all():
@@ -176,7 +177,8 @@ def _on_knots(trend: Trend, knots: np.ndarray) -> Trend:
 
 def _increasing(column: int, curve: Curve) -> tuple[int, Curve]:
     """Knots that were only a few rows apart may have met or crossed."""
-    knots, kept = np.unique(curve.knots, return_index=True)
+    knots, kept = np.unique(np.maximum.accumulate(curve.knots), return_index=True)
     if len(knots) == 1:
-        knots, kept = np.arange(2.0), kept.repeat(2)
+        below = knots - np.maximum(1e-12 * np.abs(knots), 1e-300)
+        knots, kept = np.append(below, knots), np.array([0, -1])
     return column, Curve(knots, curve.heights[kept], curve.missing)

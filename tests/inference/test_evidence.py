@@ -216,3 +216,12 @@ def test_help_shows_no_expanded_numpy_types():
     ]
     assert len(signatures) > 100
     assert [each for each in signatures if re.search(r"_Supports|_Nested|dtype\[", each)] == []
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_cluster_trial_carries_over_to_its_own_rows(seed):
+    rng, school = np.random.default_rng(seed), np.arange(900) % 30
+    X = np.column_stack([rng.normal(size=(900, 2)), rng.normal(size=30)[school]])
+    y = school % 2 + rng.normal(size=30)[school] / 2 + rng.normal(size=900)
+    forest = hterf.CausalForest(20, random_state=0).fit(X, y, school % 2, groups=school)
+    assert forest.transported_effect(X).std_error < 1.2 * forest.average_effect().std_error

@@ -48,3 +48,14 @@ def test_the_baselines_jump_sharpens_the_effect(monkeypatch):
     with_jumps = error()
     monkeypatch.setattr(trend, "best_jump", lambda *_: None)
     assert with_jumps < 0.9 * error()
+
+
+@pytest.mark.parametrize("digits", [2, 3, 12])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_steep_jump_keeps_its_levels_in_the_published_model(seed, digits):
+    rng = np.random.default_rng(seed)
+    X, treated = rng.normal(size=(1500, 3)).round(digits), rng.random(1500) < 0.5
+    high = X[:, 0] > 0.3
+    y = 5 * high + 3 * treated * high + rng.normal(size=1500)
+    effect = CausalForest(20, random_state=0).fit(X, y, treated).predict(X)
+    assert [effect[~high].mean(), effect[high].mean()] == pytest.approx([0, 3], abs=0.25)

@@ -85,7 +85,7 @@ def test_only_a_value_that_few_rows_have_is_blurred():
 
 @pytest.mark.parametrize(
     ("knots", "expected"),
-    [([0, 10, 19], [2, 10, 17]), ([0, 1, 19], [2, 17]), ([0, 1], [0, 1]), ([-3, 7.5], [-3, 7.5])],
+    [([0, 10, 19], [2, 10, 17]), ([0, 1, 19], [2, 17]), ([0, 1], [2, 2]), ([-3, 7.5], [-3, 7.5])],
 )
 def test_knots_slide_along_their_curve(knots, expected):
     line = Curve(np.array(knots, float), 3 * np.array(knots, float), 1.0)

@@ -1,0 +1,65 @@
+"""A policy and its value allow for what the rows cannot show, as an average does."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import hterf
+
+RNG = np.random.default_rng(1)
+X = pd.DataFrame(RNG.normal(size=(3000, 4))).add_prefix("x")
+NOISE, DRAW = RNG.normal(size=3000), RNG.random(3000)
+TREATED = DRAW < 0.5
+
+
+def forest(**parameters):
+    return hterf.CausalForest(30, random_state=0, **parameters)
+
+
+def test_a_gain_beyond_the_follow_up_is_as_unsure_as_the_average():
+    time = np.random.default_rng(2).exponential(np.where(TREATED, 20, 10))
+    followed = np.where(X["x0"] > 0, 3, 30)
+    fitted = hterf.CausalSurvivalForest(30, horizon=12, random_state=0)
+    fitted.fit(X, np.minimum(time, followed), TREATED, event=time <= followed)
+    everyone = fitted.evaluate_policy([True] * 3000).gain
+    assert everyone.std_error == pytest.approx(fitted.average_effect().std_error, rel=0.1)
+    assert fitted.evaluate_policy(X["x0"] < -0.2).gain.std_error < everyone.std_error / 5
+
+
+def test_a_gain_at_a_dose_that_no_one_got_is_unsure():
+    fitted = hterf.DoseForest(30, random_state=0).fit(X, 3 * TREATED + NOISE, 10.0 * TREATED)
+    between, given = (fitted.evaluate_policy([d] * 3000, doses=[0, 2, 10]).gain for d in (2, 10))
+    assert between.std_error > 1
+    assert given.std_error < 0.1
+
+
+def test_a_gain_is_refused_where_rows_lack_the_arm_and_the_control_too():
+    arm = np.where(X["x0"] > 0, "a", np.array([*"nab"])[(3 * DRAW).astype(int)])
+    fitted = forest(control="n").fit(X, 2 * (arm == "b") + NOISE, arm)
+    with pytest.raises(ValueError, match="no comparable row"):
+        fitted.evaluate_policy(np.where(X["x0"] > 0, "b", "n"))["no one"]
+    with pytest.raises(ValueError, match=r"as (4\d|5\d)% of that population"):
+        fitted.average_effect()["b"]
+
+
+def test_a_few_unmatched_rows_do_not_empty_a_tree():
+    treated = expit(1.5 * X["x0"] + X["x1"] + X["x2"]) > DRAW
+    assert forest().fit(X, 2 * treated + X["x0"] + NOISE, treated).policy_tree().shares[True] > 0.7
+
+
+def test_a_tree_cuts_off_a_small_group_that_never_got_the_arm():
+    treated = TREATED & (X["x0"] > -1.5)
+    tree = forest().fit(X, 2 * treated + NOISE, treated).policy_tree()
+    assert not tree.assign(X)[X["x0"] < -1.6].any()
+    assert tree.shares[True] > 0.88
+
+
+def test_stores_that_are_a_column_are_judged_as_they_are_learned():
+    store = np.arange(3000) % 30
+    frame, effect = X.assign(store=pd.Categorical(store)), np.where(store % 2, 1, -1)
+    y = TREATED * effect + NOISE
+    fitted = forest().fit(frame, y, TREATED, groups=store)
+    assert fitted.policy().evaluate().gain.estimate == pytest.approx(0.5, abs=0.1)
+    assert fitted.segments().p_value < 0.001
+    assert hterf.evaluate(fitted, frame, y, TREATED, groups=store).heterogeneity_p_value < 0.001
