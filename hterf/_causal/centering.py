@@ -16,6 +16,7 @@ from hterf._learner.mean import Mean, fit_mean, fit_on_columns
 from hterf._learner.problem import NEGLIGIBLE, Fit, Problem
 from hterf._scoring.forest import Cells
 
+WILD = 4  # mean absolute residuals, or 3.2 deviations of normal noise
 SMALL_CELL = 15  # rows: too few for an effect of their own
 
 
@@ -107,8 +108,8 @@ def center(
     built_in = outcome_model is None and sample.propensity is None
     if built_in and not (rough or treatment.adjustment.blocks):
         bias = _diffuse_bias(learner, treatment, baseline.fit, noise)
-        effects -= bias / 2  # about half of a shrunken fit's error is noise, and confounds nothing
-        doubt = max(treatment.adjustment.bias, float(np.abs(bias).max()))
+        effects -= bias
+        doubt = max(treatment.adjustment.bias, 2 * float(np.abs(bias).max()))
         treatment = replace(treatment, adjustment=replace(treatment.adjustment, bias=doubt))
     outcome = treatment.adjustment.residual(noise) + np.vecdot(treatment.factors, effects)
     learner = effect_learner(learner, treatment.adjustment)
@@ -121,15 +122,18 @@ def _diffuse_bias(
     """(J,) the effects' bias, if what the baseline misses confounds as what it found does.
 
     The baseline's squared error is the noise's variance times the leverage, which shows in how
-    far the model lies from its held-out values. The result is a guess, and counts as an error too.
+    far the model lies from its held-out values. About half of that error is noise, which confounds
+    nothing, and so is all that wild rows add. The result is a guess, so twice it is an error too.
     """
     rows = slice(None, None, 1 + len(noise) // MOST_ROWS)
     weight, held_out = learner.sample.weight[rows], baseline.held_out[rows]
     cells = Cells.of(np.ascontiguousarray(learner.sample.X[rows]), learner.sample.schema.n_levels)
     moves = baseline.model().predict(cells, learner.grower.n_jobs) - held_out
     found = held_out - np.average(held_out, weights=weight)
-    missed, explained = max(weight * noise[rows] @ moves, 0), weight @ found**2
-    share = missed / (max(missed, explained) + NEGLIGIBLE)
+    wild = WILD * np.abs(noise).mean() + NEGLIGIBLE
+    tame = weight * (wild / np.maximum(np.abs(noise[rows]), wild)) ** 2
+    missed, explained = max(tame * noise[rows] @ moves, 0), weight @ found**2
+    share = missed / (max(missed, explained) + NEGLIGIBLE) / 2
     factors, expected = treatment.factors[rows], treatment.expected[rows]
     return np.linalg.lstsq(factors.T * weight @ factors, share * weight * found @ expected)[0]
 

@@ -184,3 +184,13 @@ def test_a_rough_confounder_that_no_block_holds_leaves_little_bias():
         average = DoseForest(random_state=0).fit(X, level + dose + noise, dose).average_effect()
         errors.append((average.estimate - 1 - np.mean(part * noise)) / average.std_error)
     assert abs(np.mean(errors)) < 1
+
+
+def test_a_heavy_tail_does_not_pass_for_confounding():
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(3000, 5))
+        treated = rng.random(3000) < expit(X[:, 0])
+        y = treated + np.exp(X[:, 0] / 2 + X[:, 1] / 3 + 1.2 * rng.normal(size=3000))
+        scores = CausalForest(20, random_state=0).fit(X, y, treated)._scores()
+        assert scores.bias < 0.5 * scores.values.std() / np.sqrt(3000)
