@@ -1,6 +1,6 @@
 """CausalForest's error beside the peers', its ablations, and the coverage of its intervals.
 
-    python benchmarks/accuracy.py {peers,ablation,coverage} [--replications N] [--picture FILE]
+    python benchmarks/accuracy.py {peers,ablation,coverage} [--replications N]
 
 `peers` needs what speed.py needs. The draws are not those that the method was developed on.
 """
@@ -64,25 +64,6 @@ def peers(arguments):
     error, time = geometric_mean(ratios.drop(FLAT)), geometric_mean(pd.DataFrame(seconds))
     print_row("Over hterf's, geometric mean", *(f"{value:.1f}" for value in error))
     print_row("Seconds to fit, geometric mean", *(f"{value:.2f}" for value in time))
-    if arguments.picture:
-        draw_picture(time, error, arguments.picture)
-
-
-def draw_picture(time, error, path):
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(6, 3.4), layout="constrained")
-    axes = figure.add_subplot(xscale="log", yscale="log", ylim=(0.7, 1.5 * error.max()))
-    for name in time.index:
-        point = time[name], error[name]
-        axes.plot(*point, "o", markersize=9, color="C3" if name == "hterf" else "0.45")
-        axes.annotate(name, point, xytext=(9, 0), textcoords="offset points", va="center")
-    axes.set(xlabel="Seconds for a default fit", ylabel="Mean squared error, over hterf's")
-    axes.set_title("Geometric means over simulation designs", fontsize=10)
-    axes.set_xticks([0.1, 0.3, 1, 3, 10], ["0.1", "0.3", "1", "3", "10"])
-    axes.set_yticks([1, 3, 10, 30], ["1", "3", "10", "30"])
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=130)
 
 
 def ablations():
@@ -166,6 +147,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("section", choices=sections)
     parser.add_argument("--replications", type=int, default=2)
-    parser.add_argument("--picture", help="where `peers` saves its plot of error against time")
     parsed = parser.parse_args()
     sections[parsed.section](parsed)

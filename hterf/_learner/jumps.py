@@ -8,6 +8,7 @@ from hterf._learner.sparse_ridge import DECAYS
 from hterf._scoring.privacy import blurred
 
 LEAST_SHARE = 0.02  # of the rows, on either side of a step
+MARGIN = 2.5  # of a log Bayes factor: a step is taken whole, where a curve is averaged over doubt
 SIZES = np.geomspace(4, 1e6, 16)  # of a shape's prior variance, over its estimate's error
 
 
@@ -19,7 +20,7 @@ def best_jump(
     hessian: np.ndarray,
     least_evidence: float,
 ) -> Basis | None:
-    """A ramp over the likely places of one step, if that is likelier than the column's curves.
+    """A ramp over the likely places of one step, if that is far likelier than a curve.
 
     The gradient and the hessian are those of a log likelihood, and `components` is (k, rows).
     """
@@ -37,7 +38,7 @@ def best_jump(
     squares = (sums[cuts] - share * sums[-1]) ** 2 / (share * (1 - share) * information[-1])
     factors = _log_factors(squares, max(squares.max(), SIZES[0]))
     evidence = logsumexp(factors, b=1 / len(cuts))
-    if evidence < max(_of_curves(basis, components, gradient, hessian), least_evidence):
+    if evidence < MARGIN + max(_of_curves(basis, components, gradient, hessian), least_evidence):
         return None
 
     # A uniform place with the posterior's mean and variance, in ranks.
