@@ -43,7 +43,8 @@ class Screen:
         # Benjamini and Hochberg's rule. Noise reaches a strength about twice as often as its first
         # component does. Where many columns stand out, about as many more matter and do not.
         chances = 2 * erfc(np.sqrt(np.maximum(strength[order] + 1, 0) / 2))
-        n_found = ranks[chances <= FALSE_DISCOVERIES * ranks / len(order)].max(initial=0)
+        rate = FALSE_DISCOVERIES / len(self.grower.blocks) ** 2  # on many rows, few are missed
+        n_found = ranks[chances <= rate * ranks / len(order)].max(initial=0)
         kept = (total <= self.free_terms) | ((ranks < 2 * n_found) & (total <= MOST_TERMS))
         return [self.bases[i] for i in np.sort(order[kept])]
 

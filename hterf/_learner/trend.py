@@ -22,6 +22,7 @@ from hterf._scoring.model import Ensemble
 from hterf._scoring.threads import map_threads
 
 MOST_SEGMENTS = 12
+FREE_COLUMNS = 4  # at least so many pass the screen
 LEAST_ROWS = 25  # effective; on fewer, a trend can pass through the rows by chance
 ROWS_PER_TASK = 1 << 15
 TASKS_PER_FOLD = 4  # at most; fixed, so that the order of sums does not depend on the threads
@@ -55,7 +56,7 @@ class TrendFitter:
         enough = effective_rows >= LEAST_ROWS
         self.bases = bases_of(grower.summary, n_segments, self.n_jobs) if enough else []
         # On many rows a column that matters stands out, so few need be let in on trust.
-        free_terms = max(MOST_TERMS // len(grower.blocks), MOST_FACTORS * n_segments)
+        free_terms = max(MOST_TERMS // len(grower.blocks), FREE_COLUMNS * n_segments)
         self.screen = Screen(self.bases, grower, free_terms)
         n_folds = min(N_FOLDS, grower.units.count)
         self.folds = [np.flatnonzero(grower.fold == fold) for fold in range(n_folds)]
@@ -144,7 +145,7 @@ class TrendFitter:
             terms = (
                 self._modified(remaining, modifier)
                 if modifier
-                else curves.terms.products(coefficients, self._confirmed)
+                else self._products(curves, problem.side)
             )
             if not terms.columns:
                 break
@@ -173,6 +174,15 @@ class TrendFitter:
         groups = Groups(np.append(0, sizes.cumsum()), roughness, inflation, favour, n_dropped)
         ties = ties or [NO_TIES] * (len(self.folds) + 1)
         return Solved(self, terms, groups, self._moments(terms, problem), ties)
+
+    def _products(self, curves: Solved[Additive], side: np.ndarray | None) -> Products:
+        """Columns that the screen dropped fill the spare places: they may act in products alone."""
+        kept = {basis.column for basis in curves.terms.bases}
+        spare = [basis for basis in self.bases if basis.column not in kept]
+        spare.sort(key=lambda basis: basis.column not in self._confirmed)
+        spare = self._confined(spare[: max(MOST_FACTORS - len(kept), 0)], side)
+        coefficients = np.pad(curves.whole.coefficients, (0, sum(len(b.roughness) for b in spare)))
+        return Additive([*curves.terms.bases, *spare]).products(coefficients, self._confirmed)
 
     def _modified(self, problem: Problem, modifier: Basis) -> Modified:
         """Products of one curve with the other columns, screened by what they add as such."""
