@@ -61,9 +61,11 @@ def _backfit(centering: Centering, plan: Plan, intervals: bool) -> Fitted:
 
     terms = []
     for term, (effect, pilot) in enumerate(zip(effects, centering.pilots)):
-        problem = centering.problem(term, values)
-        doubt = treatment.doubt(term, values[:, sorted({0, term})].sum(axis=1))
-        spread = fit_spread(learner, problem, effect.fit, pilot, unit, doubt) if intervals else None
+        spread = None
+        if intervals:
+            problem = centering.problem(term, values)
+            doubt = treatment.doubt(term, values[:, sorted({0, term})].sum(axis=1))
+            spread = fit_spread(learner, problem, effect.fit, pilot, unit, doubt)
         terms.append(Term((effect.fit * unit).model(), spread))
     study, outcomes = centering.study(values), None
     terms = [widened(each, study.bias) for each in terms]

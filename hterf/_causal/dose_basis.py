@@ -21,9 +21,8 @@ from hterf._learner.learner import Learner
 MASS = 0.05  # the share of the rows from which one dose may stand apart from its neighbours
 N_SEGMENTS, POINTS_PER_SEGMENT = 10, 4
 BENT = 3.0  # the log of a Bayes factor, which noise passes about once in a hundred samples
-DISTINCT = (
-    0.1  # the least share of a curve's variance that another must leave, for both to be terms
-)
+# The least share of a curve's variance that another must leave, for both to be terms.
+DISTINCT = 0.1
 SIZES = np.logspace(0, 9, 28)  # of the smoothest curve's prior variance, over its error's
 
 
