@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 from report import print_header, print_row
-from scipy.special import expit
+from scipy import special
 
 import hterf
 
@@ -50,7 +50,7 @@ def estimate(design, seed):
     columns, level = design(rng)
     X = pd.DataFrame(rng.normal(size=(N, 3))).add_prefix("x")
     X = pd.concat([X, pd.DataFrame(columns)], axis=1)
-    treated = rng.random(N) < expit(level).clip(0.1, 0.9)
+    treated = rng.random(N) < special.expit(level).clip(0.1, 0.9)
     y = level + X["x0"] + treated + rng.normal(size=N)
     found = hterf.CausalForest(n_jobs=1, random_state=seed).fit(X, y, treated).average_effect()
     return found.estimate - 1, found.std_error, found.lower <= 1 <= found.upper
