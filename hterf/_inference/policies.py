@@ -89,7 +89,7 @@ class Decision:
         columns, weight = self._schema_of(set(modifiers)), self.sample.weight
         X = recode(self.sample.X, self.sample.schema, columns)
         fewest = min_samples_leaf or 2 * math.sqrt(len(X))
-        gains = np.where(self.allowed, self.valuation.gains, -self._penalties) * weight[:, None]
+        gains = self._penalised_gains()
         statistics = np.column_stack([np.ones(len(X)), gains[:, 1:] - gains[:, :1]])
         rounding = 1e-12 * np.abs(gains).sum()  # so that no split parts leaves of the same arm
 
@@ -115,18 +115,18 @@ class Decision:
         leaves = replace(leaves, rules=tuple(rules))
         return self._policy(schema, leaves, slice(None), arms, evaluate)
 
-    @property
-    def _penalties(self) -> Floats:
-        """(arms,) for each row of a leaf that may not have the leaf's arm.
+    def _penalised_gains(self) -> Floats:
+        """(rows, arms) weighted, with a loss where the row may not have the arm.
 
-        Where many may not, one of them outweighs all that the others could gain. A few are a tail
-        that rules may be unable to cut off: a leaf then holds no more than an average could.
+        Where many may not, one of them outweighs all that the others could gain, whatever its
+        weight. A few are a tail that rules may be unable to cut off: a leaf then holds no more
+        than an average could.
         """
-        outcomes = self.payoff.value * self.scores.outcomes - self.costs
+        outcomes, lacking = self.payoff.value * self.scores.outcomes - self.costs, ~self.allowed
         usual = np.abs(outcomes - outcomes[:, :1]).mean(axis=0).max() / MAX_UNMATCHED_SHARE
-        weight = self.sample.weight
-        veto = 2 * (weight @ np.abs(self.valuation.gains)).sum() / weight.mean() + 1e-200
-        return np.where((~self.allowed).mean(axis=0) > MAX_UNMATCHED_SHARE, veto, usual)
+        gains = np.where(lacking, -usual, self.valuation.gains) * self.sample.weight[:, None]
+        vetoes = lacking & (lacking.mean(axis=0) > MAX_UNMATCHED_SHARE)
+        return np.where(vetoes, -2 * np.abs(gains).sum() - 1e-200, gains)
 
     @cached_property
     def costs(self) -> Floats:

@@ -1,5 +1,7 @@
 """A policy and its value allow for what the rows cannot show, as an average does."""
 
+from copy import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -53,6 +55,16 @@ def test_a_tree_cuts_off_a_small_group_that_never_got_the_arm():
     tree = forest().fit(X, 2 * treated + NOISE, treated).policy_tree()
     assert not tree.assign(X)[X["x0"] < -1.6].any()
     assert tree.shares[True] > 0.88
+
+
+def test_the_lightest_row_vetoes_an_arm_that_many_never_got():
+    treated = TREATED & (X["x0"] + X["x1"] < 1)
+    decision = forest().fit(X, 2 * treated + NOISE, treated)._decision(1, None, None)
+    allowed = decision.allowed[:, 1]
+    light = replace(decision, sample=replace(decision.sample, weight=np.where(allowed, 1, 1e-9)))
+    vars(light)["overlap"] = decision.overlap
+    arms = light.tree(list(X), 2, None).assign(X)
+    assert arms.any() and not arms[~allowed].any()
 
 
 def test_stores_that_are_a_column_are_judged_as_they_are_learned():
