@@ -107,12 +107,26 @@ def levels_of(sample: Sample, by: Any, rows: Codes) -> tuple[str, dict[Any, Code
 
 
 @dataclass(frozen=True, eq=False)
+class Vectors:
+    """A matrix that is kept as its columns, so that those of X need no copy."""
+
+    n_rows: int
+    columns: list[np.ndarray]
+
+    def __getitem__(self, rows: Codes | Mask | slice) -> Floats:
+        block = np.empty((len(self.columns), len(np.broadcast_to(0, self.n_rows)[rows])))
+        for line, column in zip(block, self.columns):
+            line[:] = column[rows]
+        return block.T
+
+
+@dataclass(frozen=True, eq=False)
 class Design:
     """The terms of a regression. The levels of one category stay codes, to save a matrix."""
 
     order: list[str]  # every term, as the columns were listed
     names: list[str]
-    matrix: Floats  # (rows, names)
+    matrix: Floats | Vectors  # (rows, names)
     level_names: list[str]
     level: Codes  # (rows,) all 0 if there is no category
 
@@ -123,10 +137,11 @@ class Design:
 
 
 def design_of(sample: Sample, columns: Any, rows: Codes) -> Design:
+    """`rows` are in rising order."""
     covariates = read_columns(
         sample, sample.schema.names if columns is None else columns, "columns"
     )
-    order = ["(intercept)"]
+    order, lone = ["(intercept)"], []
     terms: list[tuple[str, np.ndarray]] = []
     level_names, level = [""], np.zeros(len(rows), np.intp)
     largest = max(covariates, key=lambda each: len(each[0].levels), default=None)
@@ -145,20 +160,24 @@ def design_of(sample: Sample, columns: Any, rows: Codes) -> Design:
         if (missing := np.isnan(values)).any() and missing.tobytes() in gaps:
             added = added[:-1]
         gaps.add(missing.tobytes())
-        order, terms = order + [name for name, _ in added], terms + added
+        for name, term in added:
+            if np.count_nonzero(term != np.median(term[:3].astype(float))) == 1:
+                lone.append(name)
+            as_given = term is values and len(rows) == len(sample.X)
+            terms.append((name, covariate[1] if as_given else term))
+            order.append(name)
     if len(order) > len(rows):
         raise ValueError(f"columns gives {len(order):,} terms for {len(rows):,} rows. Name fewer.")
     if repeated := [name for name, times in Counter(order).items() if times > 1]:
         raise ValueError(
             f"In columns, {show(repeated[0])} stands twice. Drop one, or name each in a dict."
         )
-    for name, values in terms:
-        if np.count_nonzero(values != np.median(values[:3].astype(float))) == 1:
-            raise ValueError(
-                f"In columns, {show(name)} sets a single row apart, which leaves no way to measure "
-                "its error. Leave out that column, or that row with subset=."
-            )
-    matrix = np.array([values for _, values in terms], np.float64).reshape(-1, len(rows)).T
+    if lone:
+        raise ValueError(
+            f"In columns, {show(lone[0])} sets a single row apart, which leaves no way to measure "
+            "its error. Leave out that column, or that row with subset=."
+        )
+    matrix = Vectors(len(rows), [values for _, values in terms])
     return Design(order, [name for name, _ in terms], matrix, level_names, level)
 
 

@@ -5,11 +5,11 @@ the gradient is the hessian times a score. With an instrument, the gradient is t
 score and the hessian the first stage's, so that the fit is among compliers.
 
 The category with most levels is absorbed: the other terms are centered within its levels. Time and
-memory are then linear in the rows and in those levels.
+memory are then linear in the rows and in those levels. The terms are read in batches of rows, and
+never held whole.
 """
 
 import math
-from collections.abc import Iterator
 from copy import replace
 from functools import cached_property
 
@@ -26,15 +26,15 @@ from hterf._inference.estimates import (
     Floats,
     Mask,
     NotEstimable,
-    cluster_totals,
     critical_value,
-    degrees_of_freedom,
     t_estimate,
 )
 from hterf._inference.tables import Estimates
 from hterf._input.values import show
 
-BATCH = 4096  # rows or clusters
+BATCH = 2048  # rows
+
+type Rowset = Codes | slice
 
 
 def linear_projection(
@@ -51,21 +51,22 @@ def linear_projection(
     part = scores.parts[0]
     weight, gradient, noise = _moments(part, target)
     hessian = _moments(scores.parts[1], target)[1] if len(scores.parts) == 2 else weight
-    fit = LinearFit(design, hessian, scores.cluster)
+    fit = LinearFit(design, gradient, hessian, scores.cluster)
 
-    variances = part.inflation * fit.variances(gradient) + part.bias**2 * fit.n_averages()
+    # The hessian is noisy only with an instrument.
+    hessian_noise = hessian - weight * (hessian.sum() / weight.sum())
+    freedom, weakness, n_averages = fit.diagnostics(noise, hessian_noise)
+    variances = part.inflation * fit.variances() + part.bias**2 * n_averages
     if part.unseen is not None:
         variances += fit.solve(weight * part.unseen) ** 2
     if unmatched:
         tails = [fit.solve(weight * rows) for rows in (part.lacks_treated, part.lacks_control)]
         variances += row_variance(part, part.effect) * np.square(tails).sum(axis=0)
-    # The hessian is noisy only with an instrument.
-    weakness = fit.relative_errors(hessian - weight * (hessian.sum() / weight.sum()))
     names = ["(intercept)", *design.level_names[1:], *design.names]
     estimates = {
         name: _widened(t_estimate(value, variance, degrees, level, unmatched), error)
         for name, value, variance, degrees, error in zip(
-            names, fit.solve(gradient), variances, fit.degrees(noise).tolist(), weakness
+            names, fit.coefficients, variances, freedom.tolist(), weakness
         )
     }
     unknown = Estimate(math.nan, math.inf, -math.inf, math.inf, 1.0, 0.0, level)
@@ -108,139 +109,183 @@ def _incidence(rows: Codes, columns: Codes, values: np.ndarray) -> sparse.csr_ar
     return sparse.csr_array((values.astype(float), (rows, columns)))
 
 
+def _add_by(totals: Floats, codes: Codes, weight: Floats, values: Floats) -> None:
+    """Add each row of values, times its weight, to the row of totals that its code names."""
+    if len(totals) == 1:
+        totals += weight @ values
+    else:
+        present, local = np.unique(codes, return_inverse=True)
+        totals[present] += _incidence(local, np.arange(len(codes)), weight) @ values
+
+
 class LinearFit:
     """Results are in the order: intercept, each later level less the first, the other terms."""
 
-    def __init__(self, design: Design, hessian: Floats, cluster: Codes | None) -> None:
-        self.hessian, self.level = hessian, design.level
-        self.cluster = np.arange(len(hessian)) if cluster is None else cluster
-        self.unit = "row" if cluster is None else "cluster"
+    def __init__(
+        self, design: Design, gradient: Floats, hessian: Floats, cluster: Codes | None
+    ) -> None:
+        self.matrix, self.level = design.matrix, design.level
+        self.gradient, self.hessian, self.cluster = gradient, hessian, cluster
+        self.n_clusters = len(hessian) if cluster is None else cluster.max() + 1
         self.totals = np.bincount(self.level, hessian)
         if not self.totals.all():
             raise NotEstimable("in some level the instrument moves no one")
-        by_level = _incidence(self.level, np.arange(len(hessian)), hessian)
-        means = by_level @ design.matrix / self.totals[:, None]
-        centered = design.matrix - means[self.level]
+        self.length = max(BATCH, 8 * len(design.names))
+        self.runs = [slice(k, k + self.length) for k in range(0, len(hessian), self.length)]
+        means, ends = np.zeros((len(self.totals), len(design.names))), []
+        for rows in self.runs:
+            terms = self.matrix[rows]
+            _add_by(means, self.level[rows], hessian[rows], terms)
+            ends += [terms.min(axis=0), terms.max(axis=0)]
+        self.means = np.asfortranarray(means / self.totals[:, None])
         # Working in an orthonormal basis keeps nearly collinear terms accurate.
-        self.to_terms = np.linalg.inv(_triangle(centered, hessian, design))
-        self.basis, self.means = centered @ self.to_terms, means @ self.to_terms
-        self.inverse = np.linalg.inv(self.basis.T @ (hessian[:, None] * self.basis))
+        self.to_terms = np.linalg.inv(self._triangle(design.names, np.ptp(ends, axis=0)))
+        gram, totals = np.zeros_like(self.to_terms), np.zeros(len(self.to_terms))
+        for rows in self.runs:
+            basis = self._basis(rows)
+            gram += basis.T * hessian[rows] @ basis
+            totals += gradient[rows] @ basis
+        self.inverse = np.linalg.inv(gram)
+        self.slopes = self.inverse @ totals  # on the basis
+        self.coefficients = self._coefficients(gradient, self.slopes)
 
     def solve(self, gradient: Floats) -> Floats:
-        intercepts, slopes = self._solve(gradient)
-        intercepts -= self.means @ slopes
-        return np.concatenate([_less_first(intercepts), self.to_terms @ slopes])
+        """The coefficients for another gradient."""
+        totals = np.sum([gradient[rows] @ self._basis(rows) for rows in self.runs], axis=0)
+        return self._coefficients(gradient, self.inverse @ totals)
 
-    def variances(self, gradient: Floats) -> Floats:
+    def variances(self) -> Floats:
         """The jackknife's. A cell is one cluster's rows in one level."""
-        intercepts, slopes = self._solve(gradient)
-        residual = gradient - self.hessian * (intercepts[self.level] + self.basis @ slopes)
-        n_levels, rows = len(self.totals), np.arange(len(gradient))
-        keys, cell = np.unique(self.cluster * n_levels + self.level, return_inverse=True)
-        cell_cluster, cell_level = np.divmod(keys, n_levels)
-        rest = self.totals[cell_level] - np.bincount(cell, self.hessian)
-        # A cell's totals, over the hessian that its level has left, are that level's shift.
-        level_shift = _incidence(cell, rows, 1 / rest[cell])
-
-        def with_level_shift(values: Floats) -> Floats:
-            shifted = (level_shift @ values)[cell]
-            shifted *= self.hessian[:, None]
-            return np.add(shifted, values, out=shifted)
-
-        weighted = self.hessian[:, None] * self.basis
-        shifts = self._slope_shifts(with_level_shift(weighted), with_level_shift(residual[:, None]))
-        own = level_shift @ (residual + np.vecdot(weighted, shifts[self.cluster]))
-        by_level = _incidence(cell_level, cell_cluster, own)  # (levels, clusters)
-
-        # Level l's coefficient shifts by by_level[l] - shared @ loadings[l].
-        shared = np.column_stack([by_level[0].toarray(), shifts])
-        loadings = np.column_stack([np.arange(n_levels) > 0, _less_first(self.means)])
-        gram = shared.T @ shared
-        of_levels = np.bincount(cell_level, own**2)
-        of_levels += np.vecdot(loadings, loadings @ gram - 2 * (by_level @ shared))
+        intercepts = np.bincount(self.level, self.gradient) / self.totals
+        n_levels, width = len(self.totals), 1 + len(self.slopes)
+        # Without a cluster, level l's coefficient shifts by own[l] - shared @ loadings[l].
+        of_levels, gram = np.zeros(n_levels), np.zeros((width, width))
+        cross = np.zeros((n_levels, width))
+        for rows, size in self._batches:
+            basis, hessian, level = self._basis(rows), self.hessian[rows], self.level[rows]
+            residual = self.gradient[rows] - hessian * (intercepts[level] + basis @ self.slopes)
+            weighted, cluster = hessian[:, None] * basis, np.arange(len(level)) // size
+            keys, cell = np.unique(cluster * n_levels + level, return_inverse=True)
+            cell_cluster, cell_level = np.divmod(keys, n_levels)
+            rest = self.totals[cell_level] - np.bincount(cell, hessian)
+            # A cell's totals, over the hessian that its level has left, are that level's shift.
+            level_shift = _incidence(cell, np.arange(len(cell)), 1 / rest[cell])
+            shifted = (
+                each + hessian[:, None] * (level_shift @ each)[cell]
+                for each in (weighted, residual[:, None])
+            )
+            shifts = self._slope_shifts(*(_by_cluster(each, size) for each in (basis, *shifted)))
+            own = level_shift @ (residual + np.vecdot(weighted, shifts[cluster]))
+            shared = np.column_stack([np.bincount(cell_cluster, own * (cell_level == 0)), shifts])
+            gram += shared.T @ shared
+            np.add.at(of_levels, cell_level, own**2)
+            _add_by(cross, cell_level, own, shared[cell_cluster])
+        means = self.means @ self.to_terms
+        loadings = np.column_stack([np.arange(n_levels) > 0, _less_first(means)])
+        of_levels += np.vecdot(loadings, loadings @ gram - 2 * cross)
         of_terms = np.vecdot(self.to_terms, self.to_terms @ gram[1:, 1:])
-        return np.concatenate([of_levels, of_terms]).clip(0) * (1 - 1 / len(shifts))
+        return np.concatenate([of_levels, of_terms]).clip(0) * (1 - 1 / self.n_clusters)
 
-    def degrees(self, noise: Floats) -> Floats:
-        """Satterthwaite's, as in `degrees_of_freedom`. A level's leave out the other terms."""
-        variances = self._by_level(np.abs(noise)).power(2)
-        squares = _plus_first(variances.power(2).sum(axis=1))
-        of_levels = _plus_first(variances.sum(axis=1)) ** 2 / squares - 1
-        of_terms = [degrees_of_freedom(each * noise, self.cluster) for each in self._influences]
-        return np.concatenate([of_levels.clip(1, self.cluster.max()), of_terms])
+    def diagnostics(self, noise: Floats, hessian_noise: Floats) -> tuple[Floats, Floats, Floats]:
+        """Three numbers for each coefficient. A level's leave out the other terms.
 
-    def relative_errors(self, noise: Floats) -> Floats:
-        """Of each coefficient's denominator, where the hessian has this noise."""
-        of_levels = np.sqrt(_plus_first(self._by_level(noise).power(2).sum(axis=1)))
-        of_terms = [
-            np.linalg.norm(cluster_totals(noise * each**2, self.cluster))
-            / abs(self.hessian @ each**2)
-            for each in self._influences
-        ]
-        return np.concatenate([of_levels, of_terms])
+        They are Satterthwaite's degrees, as in `degrees_of_freedom`; the relative error of its
+        denominator; and its variance, if each average that it compares has variance 1.
+        """
+        noise = np.abs(noise) / np.abs(noise).max()
+        # The other terms' coefficients are gradient @ influence x scale.
+        scale = np.linalg.norm(self.to_terms @ self.inverse, np.inf, axis=1)
+        to_influence = self.to_terms @ (self.inverse @ self.to_terms.T / scale)
+        sums = np.zeros((5, len(scale)))
+        for rows, size in self._batches:
+            influence, hessian = np.abs(self._centered(rows) @ to_influence), self.hessian[rows]
+            squares = influence**2
+            variances = _cluster_sums(noise[rows], influence, size) ** 2
+            errors = _cluster_sums(hessian_noise[rows], squares, size)
+            sums[:3] += variances.sum(axis=0), _sum_of_squares(variances), _sum_of_squares(errors)
+            sums[3:] += hessian @ squares, np.abs(hessian) @ influence
+        variance, square, error, denominator, lever = sums
+        by_level = self._by_level(noise).power(2)
+        variance = np.append(_plus_first(by_level.sum(axis=1)), variance)
+        square = np.append(_plus_first(by_level.power(2).sum(axis=1)), square)
+        level_errors = _plus_first(self._by_level(hessian_noise).power(2).sum(axis=1))
+        return (
+            (variance**2 / square - 1).clip(1, self.n_clusters - 1),
+            np.append(np.sqrt(level_errors), np.sqrt(error) / np.abs(denominator)),
+            np.append(_plus_first(np.ones(len(self.totals))), (lever * scale) ** 2 / 2),
+        )
 
-    def n_averages(self) -> Floats:
-        """The variance of each coefficient, if each average that it compares has variance 1."""
-        of_terms = [np.abs(each * self.hessian).sum() ** 2 / 2 for each in self._influences]
-        return np.concatenate([_plus_first(np.ones(len(self.totals))), of_terms])
+    def _coefficients(self, gradient: Floats, slopes: Floats) -> Floats:
+        intercepts, slopes = np.bincount(self.level, gradient) / self.totals, self.to_terms @ slopes
+        return np.concatenate([_less_first(intercepts - self.means @ slopes), slopes])
 
-    def _solve(self, gradient: Floats) -> tuple[Floats, Floats]:
-        """Each level's mean, and the slopes on the basis."""
-        means = np.bincount(self.level, gradient) / self.totals
-        return means, self.inverse @ (gradient @ self.basis)
+    def _centered(self, rows: Rowset) -> Floats:
+        if len(self.means) == 1:
+            return self.matrix[rows] - self.means
+        return self.matrix[rows] - self.means.T.take(self.level[rows], axis=1).T  # in its order
+
+    def _basis(self, rows: Rowset) -> Floats:
+        return self._centered(rows) @ self.to_terms
 
     def _by_level(self, values: Floats) -> sparse.csr_array:
-        return _incidence(self.level, self.cluster, values / self.totals[self.level])
+        cluster = np.arange(len(values)) if self.cluster is None else self.cluster
+        return _incidence(self.level, cluster, values / self.totals[self.level])
 
     @cached_property
-    def _influences(self) -> Floats:
-        """(terms, rows): the other terms' coefficients are this times the gradient."""
-        return self.to_terms @ self.inverse @ self.basis.T
+    def _batches(self) -> list[tuple[Rowset, int]]:
+        """The rows of whole clusters of one size, cluster by cluster, and that size."""
+        if self.cluster is None:
+            return [(rows, 1) for rows in self.runs]
+        order, sizes = np.argsort(self.cluster, kind="stable"), np.bincount(self.cluster)
+        starts, batches = np.cumsum(sizes) - sizes, list[tuple[Rowset, int]]()
+        for size in np.unique(sizes).tolist():
+            rows = order[starts[sizes == size, None] + np.arange(size)].ravel()
+            step = size * max(self.length // size, 1)
+            batches += [(rows[k : k + step], size) for k in range(0, len(rows), step)]
+        return batches
 
-    def _slope_shifts(self, weighted: Floats, residual: Floats) -> Floats:
+    def _slope_shifts(self, basis: Floats, weighted: Floats, residual: Floats) -> Floats:
         """(clusters, terms): (I - V'U)^-1 V'r = V' (I - UV')^-1 r, by the smaller system."""
-        shifts = np.empty((self.cluster.max() + 1, self.basis.shape[1]))
-        for clusters, rows in _equal_clusters(self.cluster):
-            dual = np.tensordot(self.basis[rows], self.inverse, 1).mT
-            tall = rows.shape[1] > shifts.shape[1]
-            hat = dual @ weighted[rows] if tall else weighted[rows] @ dual
-            system = np.eye(hat.shape[1]) - hat
-            suspects = system[np.linalg.matrix_norm(hat) > MAX_LEVERAGE]
-            if (np.linalg.svdvals(suspects) < 1 - MAX_LEVERAGE).any():
-                raise NotEstimable(f"it rests on a single {self.unit}")
-            if tall:
-                shifts[clusters] = np.linalg.solve(system, dual @ residual[rows])[..., 0]
-            else:
-                shifts[clusters] = (dual @ np.linalg.solve(system, residual[rows]))[..., 0]
-        return shifts
+        dual = np.tensordot(basis, self.inverse, 1).mT
+        tall = basis.shape[1] > basis.shape[2]
+        hat = dual @ weighted if tall else weighted @ dual
+        system = np.eye(hat.shape[1]) - hat
+        suspects = system[np.linalg.matrix_norm(hat) > MAX_LEVERAGE]
+        if (np.linalg.svdvals(suspects) < 1 - MAX_LEVERAGE).any():
+            unit = "row" if self.cluster is None else "cluster"
+            raise NotEstimable(f"it rests on a single {unit}")
+        if tall:
+            return np.linalg.solve(system, dual @ residual)[..., 0]
+        if hat.shape[1] == 1:
+            return dual[..., 0] * (residual / system)[..., 0]
+        return (dual @ np.linalg.solve(system, residual))[..., 0]
+
+    def _triangle(self, names: list[str], spans: Floats) -> Floats:
+        """R of the QR factorization. Its diagonal is the part of a term that earlier ones leave."""
+        root = np.sqrt(np.abs(self.hessian) / np.abs(self.hessian).max())
+        # The runs' triangles have the same R as the rows.
+        runs = [np.linalg.qr(self._centered(r) * root[r, None], mode="r") for r in self.runs]
+        triangle = np.asarray(np.linalg.qr(np.vstack(runs), mode="r"))
+        for name, length, span in zip(names, np.abs(np.diag(triangle)), spans):
+            if not span or length <= 1e-7 * span:
+                raise ValueError(
+                    f"In columns, {show(name)} is constant, or a linear combination of other "
+                    "terms. Leave it out."
+                )
+        return triangle
 
 
-def _triangle(centered: Floats, hessian: Floats, design: Design) -> Floats:
-    """R of the QR factorization. Its diagonal is the part of a term that earlier ones leave."""
-    root = np.sqrt(np.abs(hessian) / np.abs(hessian).max())
-    # The batches' triangles have the same R as the rows, and a batch stays in the cache.
-    size = max(BATCH, 8 * centered.shape[1])
-    batches = (slice(start, start + size) for start in range(0, len(root), size))
-    stacked = np.vstack([np.linalg.qr(centered[b] * root[b, None], mode="r") for b in batches])
-    triangle = np.asarray(np.linalg.qr(stacked, mode="r"))
-    reach = np.ptp(design.matrix, axis=0)
-    for name, length, span in zip(design.names, np.abs(np.diag(triangle)), reach):
-        if not span or length <= 1e-7 * span:
-            raise ValueError(
-                f"In columns, {show(name)} is constant, or a linear combination of other terms. "
-                "Leave it out."
-            )
-    return triangle
+def _by_cluster(values: Floats, size: int) -> Floats:
+    """(clusters, size, k) from a batch's (rows, k)."""
+    return values.reshape(len(values) // size, size, values.shape[1])
 
 
-def _equal_clusters(cluster: Codes) -> Iterator[tuple[Codes, Codes]]:
-    """Batches of (k,) clusters of one size, with their (k, size) rows."""
-    order, sizes = np.argsort(cluster, kind="stable"), np.bincount(cluster)
-    starts = np.cumsum(sizes) - sizes
-    for size in np.unique(sizes):
-        alike = np.flatnonzero(sizes == size)
-        for batch in np.array_split(alike, math.ceil(len(alike) / BATCH)):
-            yield batch, order[starts[batch, None] + np.arange(size)]
+def _cluster_sums(weight: Floats, values: Floats, size: int) -> Floats:
+    return np.einsum("gr,grk->gk", weight.reshape(-1, size), _by_cluster(values, size))
+
+
+def _sum_of_squares(values: Floats) -> Floats:
+    return np.einsum("gk,gk->k", values, values)
 
 
 def _less_first(values: Floats) -> Floats:

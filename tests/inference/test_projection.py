@@ -8,10 +8,12 @@ import pytest
 from known_scores import instrument_scores, scores_of, share_covered
 from numpy.testing import assert_allclose
 
+from hterf._inference import covariates, projection
 from hterf._inference.averages import average_effect
 from hterf._inference.covariates import Design
 from hterf._inference.estimates import NotEstimable
 from hterf._inference.projection import LinearFit, linear_projection
+from hterf._input.sample import dose_sample
 
 
 def design_of(matrix, level=None):
@@ -32,7 +34,8 @@ def trial(n, seed=0, chance=lambda x: 0.3):
 
 @pytest.mark.parametrize("n_clusters", [None, 7, 60])
 @pytest.mark.parametrize(("n_levels", "n_terms"), [(1, 2), (4, 3), (4, 0)])
-def test_the_closed_form_jackknife_matches_refitting(n_clusters, n_levels, n_terms):
+def test_the_closed_form_jackknife_matches_refitting(n_clusters, n_levels, n_terms, monkeypatch):
+    monkeypatch.setattr(projection, "BATCH", 16)
     rng = np.random.default_rng(0)
     matrix, level = rng.normal(5, size=(120, n_terms)), rng.integers(n_levels, size=120)
     gradient, hessian = rng.normal(size=120), rng.normal(1, 0.7, size=120)  # some negative
@@ -45,9 +48,9 @@ def test_the_closed_form_jackknife_matches_refitting(n_clusters, n_levels, n_ter
         return np.linalg.solve(part.T * hessian[rows] @ part, gradient[rows] @ part)
 
     shifts = np.array([refit(units >= 0) - refit(units != unit) for unit in np.unique(units)])
-    fit = LinearFit(design_of(matrix, level), hessian, cluster)
-    assert_allclose(fit.solve(gradient), refit(units >= 0))
-    assert_allclose(fit.variances(gradient), np.square(shifts).sum(axis=0) * (1 - 1 / len(shifts)))
+    fit = LinearFit(design_of(matrix, level), gradient, hessian, cluster)
+    assert_allclose([fit.coefficients, fit.solve(gradient)], [refit(units >= 0)] * 2)
+    assert_allclose(fit.variances(), np.square(shifts).sum(axis=0) * (1 - 1 / len(shifts)))
 
 
 @pytest.mark.parametrize("target", ["all", "overlap"])
@@ -92,6 +95,18 @@ def test_thousands_of_levels_need_no_matrix_of_them():
     lacking = np.flatnonzero(np.bincount(design.level, scores.side > 0) == 0)
     unknown = [name for name, each in results.items() if np.isnan(each.estimate)]
     assert unknown == [f"level {k}" for k in lacking] != []
+
+
+@pytest.mark.parametrize("n_clusters", [None, 20, 5000])
+def test_it_holds_less_than_a_copy_of_the_columns(n_clusters):
+    x, scores = trial(50_000)
+    scores = replace(scores, cluster=n_clusters and np.arange(50_000) % n_clusters)
+    sample = dose_sample(np.random.default_rng(1).normal(size=(50_000, 40)), scores.residual, x)
+    tracemalloc.start()
+    linear_projection(scores, covariates.design_of(sample, None, np.arange(50_000)))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < sample.X.nbytes
 
 
 def test_with_an_instrument_the_fit_is_among_compliers():
