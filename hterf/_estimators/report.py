@@ -165,7 +165,7 @@ def _checks(estimator: Any) -> list[Html | Template]:
     target = _widest_average(estimator)[0] if alone else "all"
     balance = estimator.balance(target)
     checks = {
-        "Are there comparable rows?": summary.overlap(estimator),
+        "Are there comparable rows?": summary.overlap(estimator) + summary.follow_up(estimator),
         "Are the compared rows alike?": balance._blocks(CHECKED_TERMS)
         if alone
         else _verdicts(balance),

@@ -11,13 +11,14 @@ from hterf._estimators.wording import effect_name
 from hterf._inference.averages import average, average_effect, mean_outcomes
 from hterf._inference.compliers import complier_traits
 from hterf._inference.covariates import user_rows
-from hterf._inference.estimates import Floats, NotEstimable, p_text
+from hterf._inference.estimates import Floats, NotEstimable, Statistic, p_text
 from hterf._inference.tables import Block, Estimates, Refusal, Report, Table, attempt, number_text
 from hterf._input.sample import Sample
 
 N_DRIVERS = 5
 SIGNIFICANCE = 0.05
 WEAK_F = 10  # Staiger and Stock's rule of thumb
+NOTABLE_SHARE = 0.1  # of a variance: it widens the interval by 5%
 BENDS = "The response bends, so the dose matters whatever the average slope is: read the curve."
 
 
@@ -29,6 +30,7 @@ class Summary(Report):
             *design(estimator),
             *overlap(estimator),
             *averages(estimator)._blocks(),
+            *follow_up(estimator),
             *dominating_row(estimator),
             *response(estimator),
             *first_stage(estimator),
@@ -121,13 +123,36 @@ def averages(estimator: Any) -> Estimates:
     return Estimates("average slope" if has_dose(estimator._sample) else "average effect", entries)
 
 
+def follow_up(estimator: Any) -> list[Block]:
+    """Say that risk is extrapolated, if that gives an average a notable share of its variance."""
+    if (unseen := estimator._scores().unseen) is None:
+        return []
+    share = 0.0
+    for scores in estimator._all_scores():
+        if found := _first_average(scores):
+            target, statistic = found
+            allowance = (scores.shares(target)[0] @ unseen) ** 2
+            share = max(share, allowance / (statistic.variance or np.inf))
+    if share < NOTABLE_SHARE:
+        return []
+    rows = np.average(unseen > 0, weights=estimator._sample.weight)
+    text = (
+        f"Follow-up: for {rows:.1%} of rows, hardly any like them are followed to the horizon, so "
+        f"their later risk is extrapolated. The intervals allow for that: it gives {share:.0%} of "
+        "an average's variance. A shorter horizon needs less of it."
+    )
+    return [text]
+
+
 def dominating_row(estimator: Any) -> list[Block]:
     """Name any row that gives an average more variance than all the others together."""
     sample = estimator._sample
     shares: dict[int, float] = {}
     for scores in estimator._all_scores():
-        if errors := _row_errors(scores.parts[0].unclustered()):
-            row, share = errors
+        if found := _first_average(scores.parts[0].unclustered()):
+            _, statistic = found
+            row = int(np.abs(statistic.errors).argmax())
+            share = statistic.errors[row] ** 2 / (statistic.variance or np.inf)
             shares[row] = max(share, shares.get(row, 0))
     return [
         f"Row {user_rows(sample)[row]} (counting from 0), whose outcome is {sample.y[row]:.6g}, "
@@ -137,13 +162,11 @@ def dominating_row(estimator: Any) -> list[Block]:
     ]
 
 
-def _row_errors(scores: Scores) -> tuple[int, float] | None:
-    """The row with the largest share of the variance, in the first average that there is."""
+def _first_average(scores: Scores) -> tuple[str, Statistic] | None:
+    """The first target that has an average, and that average."""
     for target in scores.targets:
         with suppress(NotEstimable):
-            statistic = average(scores, target)
-            row = int(np.abs(statistic.errors).argmax())
-            return row, statistic.errors[row] ** 2 / (statistic.variance or np.inf)
+            return target, average(scores, target)
     return None
 
 

@@ -1,5 +1,7 @@
 """Censored times: exponential, with means 10 and 20."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -113,3 +115,12 @@ def test_a_group_that_is_hardly_followed_gets_no_confident_effect():
     assert np.mean(lower[new] < 0) > 0.9
     assert np.median((upper - lower)[~new]) < 2.5
     assert forest.average_effect(subset=X[:, 0] < 1).std_error < 0.2
+
+
+@pytest.mark.parametrize("estimand", ["rmst", "survival"])
+def test_the_summary_and_the_report_say_what_is_extrapolated(estimand, tmp_path):
+    forest = fit(followed=np.where(X[:, 0] > 0, 3, 30), estimand=estimand)
+    forest.report(tmp_path / "report.html")
+    for text in (str(forest.summary()), (tmp_path / "report.html").read_text("utf-8")):
+        assert re.search(r"for (4\d|5\d)\.\d% of rows, .* is extrapolated", text)
+    assert "extrapolated" not in str(fit(estimand=estimand).summary())
