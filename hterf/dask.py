@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from inspect import signature
+from itertools import permutations, product
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from sklearn.utils import check_random_state
 from hterf._estimators.effect_forest import EffectForest
 from hterf._estimators.forest import describe
 from hterf._estimators.hterf import HTERF
-from hterf._inference.averages import check_choice
+from hterf._inference.averages import SCALES, check_choice, check_scale, position_of
 from hterf._inference.estimates import Estimate, Statistic
 from hterf._inference.pooling import pooled_average, shard_average
 from hterf._inference.tables import Estimates, Refusal, attempt, granted
@@ -38,9 +39,15 @@ except ImportError as error:
 __all__ = ["ShardedFit", "fit", "predict", "predict_interval"]
 
 _ROWS_PER_SHARD = 1_000_000
+_MOST_PAIRED_ARMS = 8  # a shard averages every pair while it has its rows, in quadratic time
 
 
-type _Averages = dict[str, list[list[Statistic] | Refusal]]  # by target, and then by effect
+class _Averages(NamedTuple):
+    """All that a shard can be asked once its rows are gone."""
+
+    arms: tuple[Any, ...]  # empty for a dose or an instrument
+    targets: tuple[str, ...]
+    means: dict[tuple[int, int, str, str], list[Statistic] | Refusal]  # arm, versus, target, scale
 
 
 @dataclass(frozen=True)
@@ -60,20 +67,45 @@ class ShardedFit:
     _shares: np.ndarray = field(repr=False)
     _averages: list[_Averages] = field(repr=False)
 
-    def average_effect(self, target: str = "all", *, level: float = 0.95) -> Any:
-        """Pool the shards' doubly robust averages. Arguments and result are as for one forest."""
-        check_choice(target, tuple(self._averages[0]), "target")
-        by_effect = zip(*(averages[target] for averages in self._averages))
-        pooled = [self._pooled(shards, level) for shards in by_effect]
-        if len(pooled) == 1:
-            return granted(pooled[0])
-        return Estimates("arm", dict(zip(self.scorer.treatments[1:], pooled)))
+    def average_effect(
+        self,
+        target: str = "all",
+        *,
+        scale: str = "difference",
+        versus: Any = None,
+        level: float = 0.95,
+    ) -> Any:
+        """Pool the shards' doubly robust averages. Arguments and result are as for one forest.
 
-    def _pooled(self, shards: Sequence[Any], level: float) -> Estimate | Refusal:
-        for number, shard in enumerate(shards, 1):
-            if isinstance(shard, Refusal):
-                return Refusal(f"{shard.what} in shard {number} of {len(shards)}", shard.reason)
-        return pooled_average(shards, self._shares, level, self.scorer._contents.model.bound)
+        With more than eight arms, `versus` can only be the control.
+        """
+        arms, targets, means = self._averages[0]
+        check_choice(target, targets, "target")
+        check_scale(scale, bool(arms))
+        other = 0 if versus is None else position_of(versus, arms)
+        if other and (0, other, target, scale) not in means:
+            raise ValueError(
+                f"With more than {_MOST_PAIRED_ARMS} arms, shards compare each with the control "
+                f"alone. Fit with control={show(versus)}, and leave versus out."
+            )
+
+        def pooled(arm: int, what: str) -> Estimate | Refusal:
+            shards = []
+            for number, averages in enumerate(self._averages, 1):
+                if isinstance(own := averages.means[arm, other, target, scale], Refusal):
+                    return Refusal(f"{what} in shard {number} of {len(self._averages)}", own.reason)
+                shards.append(own)
+            bound = self.scorer._contents.model.bound
+            return attempt(what, pooled_average, shards, self._shares, level, bound, scale)
+
+        if len(arms) <= 2:
+            return granted(pooled(1 - other, "the average effect"))
+        entries = {
+            label: pooled(arm, f"the average effect for arm {label!r}")
+            for arm, label in enumerate(arms)
+            if arm != other
+        }
+        return Estimates("arm", entries)
 
 
 def fit(
@@ -291,17 +323,21 @@ def _fit_shard(
     forest = clone(forest)
     forest._is_shard = True
     sample, weight = _read_shard(forest, joined(pieces), roles, number, n_shards)
-    study = forest._fit_sample(sample)._study()
-
-    averages: _Averages = {}
-    for arm in range(1, study.n_effects + 1):
-        scores = study.scores(arm)
-        what = "the average effect"
-        what += f" for arm {sample.treatments[arm]!r}" if study.n_effects > 1 else ""
-        for target in scores.parts[0].targets:
-            averages.setdefault(target, []).append(attempt(what, shard_average, scores, target))
+    scores = forest._fit_sample(sample)._scores()
     # An instrumented effect is a ratio. Weighted by its denominator, it pools as two sums do.
     strength = (
         1.0 if scores.first_stage is None else np.average(scores.factor**2, weights=scores.weight)
     )
-    return forest._contents(), averages, len(sample.y), weight, float(strength)
+    return forest._contents(), _averages_of(forest), len(sample.y), weight, float(strength)
+
+
+def _averages_of(forest: Any) -> _Averages:
+    study, arms, targets = forest._study(), forest._arms(), forest._scores().parts[0].targets
+    means = {}
+    for arm, versus in permutations(range(study.n_effects + 1), 2):
+        if versus == 0 or 0 < len(arms) <= _MOST_PAIRED_ARMS:
+            scores = study.scores(arm, versus)
+            for target, scale in product(targets, SCALES if arms else ["difference"]):
+                parts = attempt("the average", shard_average, scores, target, scale)
+                means[arm, versus, target, scale] = parts
+    return _Averages(arms, targets, means)

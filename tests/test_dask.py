@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import joblib
 import numpy as np
@@ -176,6 +177,50 @@ def test_several_arms_and_modifiers():
     assert np.mean((effects["mail"] - 2 - 2 * table["a"]) ** 2) < 0.1
     intervals = hterf.dask.predict_interval(result.scorer, data).compute()
     assert_array_equal(intervals["mail_lower"], result.scorer.predict_interval(table)[:, 1, 0])
+
+
+def offers(n_arms, n=3000):
+    """Arm k has the mean outcome 2 + k."""
+    rng = np.random.default_rng(0)
+    arm, (a, noise) = rng.integers(n_arms, size=n), rng.normal(size=(2, n))
+    table = pd.DataFrame({"a": a, "arm": arm, "y": 2 + arm + a + noise})
+    return table, hterf.CausalForest(10, control=0, n_jobs=1, random_state=0)
+
+
+@pytest.mark.parametrize("n_arms", [2, 3])
+def test_ratios_and_other_arms_are_pooled_as_one_fit_has_them(n_arms):
+    table, forest = offers(n_arms)
+    result, whole = sharded(table, forest), forest.fit(table[["a"]], table["y"], table["arm"])
+    for target, scale, versus in product(["all", "treated"], ["difference", "ratio"], [None, 1]):
+        both = [each.average_effect(target, scale=scale, versus=versus) for each in (result, whole)]
+        ours, theirs = both if n_arms > 2 else ({0: each} for each in both)
+        assert list(ours) == list(theirs)
+        for pooled, single in zip(ours.values(), theirs.values()):
+            assert pooled.estimate == pytest.approx(single.estimate, abs=single.std_error / 2)
+            assert pooled.std_error == pytest.approx(single.std_error, rel=0.1)
+
+
+def test_a_ratio_needs_only_the_pooled_control_to_differ_from_0():
+    shards = [[Statistic(mean, np.array([0.1]), 0, 99) for mean in (3, base)] for base in (0, 2)]
+    assert pooled_average(shards, np.full(2, 0.5), 0.9, np.inf, "ratio").estimate == 3
+
+
+def test_averages_that_have_no_meaning_are_refused(monkeypatch):
+    monkeypatch.setattr(hterf.dask, "_MOST_PAIRED_ARMS", 2)
+    table, forest = offers(3, 900)
+    arms = sharded(table.assign(y=table["y"] - 9), forest, 2)
+    dose = sharded(study("dose", 600)[0], hterf.DoseForest(10, n_jobs=1, random_state=0), 2)
+    assert arms.average_effect(versus=0) == arms.average_effect()
+    for result, arguments, message in [
+        (arms, {"scale": "ratio"}, "for arm 1: the control's mean outcome, .* is negative"),
+        (arms, {"scale": "odds"}, "scale must be one of"),
+        (arms, {"versus": 7}, "versus must be one of"),
+        (arms, {"versus": 2}, "Fit with control=2"),
+        (dose, {"scale": "ratio"}, "which a dose or an instrument does not give"),
+        (dose, {"versus": 1}, "this study has none"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            result.average_effect(**arguments)[1]
 
 
 def test_copies_stay_together():

@@ -22,9 +22,7 @@ from hterf._inference.projection import linear_projection
 from hterf._inference.sensitivity import Sensitivity, strength_of
 from hterf._inference.tables import ByArm, Estimates, Results, attempt, granted
 from hterf._inference.transport import Population
-from hterf._input.column import as_label
 from hterf._input.sample import Sample
-from hterf._input.values import show, show_all
 from hterf._scoring.container import Path, write_file
 
 
@@ -103,8 +101,8 @@ class Inference:
         -------
         A mapping from (arm, versus) to the Estimate of the first's effect against the second.
         """
-        rows, labels = self._rows(subset), self._sample.treatments
-        if not labels or self._scores().reduced_form is not None:
+        rows, labels = self._rows(subset), self._arms()
+        if not labels:
             raise ValueError("contrasts compares arms, and there are none. Use average_effect.")
         pairs = [(arm, other) for other, arm in combinations(range(len(labels)), 2)]
         if versus is not None:
@@ -294,12 +292,11 @@ class Inference:
         return self._pilot_study(replace(self._sample, X=X), self._seed)
 
     def _position(self, label: Any, name: str = "versus") -> int:
-        labels = self._sample.treatments
-        if not labels or self._scores().reduced_form is not None:
-            raise ValueError(f"{name} names an arm, and this study has none. Leave it out.")
-        if as_label(label) not in labels:
-            raise ValueError(f"{name} must be one of {show_all(labels)}, not {show(label)}.")
-        return labels.index(as_label(label))
+        return averages.position_of(label, self._arms(), name)
+
+    def _arms(self) -> tuple[Any, ...]:
+        """The labels that can be compared. A dose or an instrument has none."""
+        return self._sample.treatments if averages.compares_arms(self._scores()) else ()
 
     def _rows(self, subset: ArrayLike | None) -> Codes:
         check_is_fitted(self)

@@ -28,8 +28,11 @@ from hterf._inference.estimates import (
     weighted_mean,
 )
 from hterf._inference.tables import Estimates, Means, Refusal, attempt
+from hterf._input.column import as_label
+from hterf._input.values import show, show_all
 
 TARGETS = ("all", "treated", "control", "overlap")
+SCALES = ("difference", "ratio")
 # Beyond this share of a population, an average would be more extrapolation than its error allows.
 MAX_UNMATCHED_SHARE = 1 / 8
 
@@ -38,17 +41,56 @@ def average_effect(
     scores: Scores, target: str = "all", level: float = 0.95, scale: str = "difference"
 ) -> Estimate:
     """The mean effect in the target population; with an instrument, among its compliers."""
-    check_choice(scale, ("difference", "ratio"), "scale")
-    if scale == "ratio":
-        return _lift(scores, target, level)
-    return estimate_of([average(part, target) for part in scores.parts], scores, level)
+    parts = means_of(scores, target, scale)
+    return estimate_of(parts, level, scores.outcome_gap or math.inf, scale)
 
 
-def estimate_of(parts: list[Statistic], scores: Scores, level: float) -> Estimate:
-    """The effect, from the mean of each of the scores' `parts`."""
-    if len(parts) == 2:
-        return ratio_of(parts[0], parts[1], level)
-    return parts[0].estimate(level, scores.outcome_gap or math.inf)
+def means_of(scores: Scores, target: str, scale: str) -> list[Statistic]:
+    """The mean effect, or the two means whose ratio it is."""
+    check_scale(scale, compares_arms(scores))
+    if scale == "difference":
+        return [average(part, target) for part in scores.parts]
+    assert scores.control_outcome is not None
+    treated = _mean(scores, target, scores.control_outcome + scores.effect, (1, 0))
+    control = _mean(scores, target, scores.control_outcome, (0, 1))
+    return [replace(treated, unmatched=treated.unmatched + control.unmatched), control]
+
+
+def estimate_of(
+    parts: list[Statistic], level: float, bound: float, scale: str = "difference"
+) -> Estimate:
+    """The effect, from what `means_of` gives. A lone mean lies within +-bound."""
+    if len(parts) == 1:
+        return parts[0].estimate(level, bound)
+    if scale == "ratio" and (base := parts[1].estimate(level)).lower <= 0:
+        fault = "is negative" if base.upper < 0 else "cannot be told from 0"
+        raise NotEstimable(
+            f"the control's mean outcome, {base._rounded()[0]}, {fault}, so a ratio to it has no "
+            'meaning. Use scale="difference"'
+        )
+    return ratio_of(parts[0], parts[1], level, null=float(scale == "ratio"))
+
+
+def compares_arms(scores: Scores) -> bool:
+    return scores.control_outcome is not None and scores.reduced_form is None
+
+
+def check_scale(scale: str, has_arms: bool) -> None:
+    check_choice(scale, SCALES, "scale")
+    if scale == "ratio" and not has_arms:
+        raise ValueError(
+            'scale="ratio" divides by the mean of a control arm, which a dose or an instrument '
+            "does not give. Leave it out; for a relative effect, fit the logarithm of y."
+        )
+
+
+def position_of(label: Any, arms: tuple[Any, ...], name: str = "versus") -> int:
+    """`arms` is empty for a study that compares none."""
+    if not arms:
+        raise ValueError(f"{name} names an arm, and this study has none. Leave it out.")
+    if as_label(label) not in arms:
+        raise ValueError(f"{name} must be one of {show_all(arms)}, not {show(label)}.")
+    return arms.index(as_label(label))
 
 
 def average(scores: Scores, target: str) -> Statistic:
@@ -102,24 +144,6 @@ def mean_outcome(scores: OutcomeScores, position: int) -> Statistic:
     degrees = degrees_of_freedom(weight * scores.representers[:, position], cluster)
     errors = jackknife_errors(shifts, scores.inflation)
     return Statistic(value, errors, allowance, degrees, unmatched)
-
-
-def _lift(scores: Scores, target: str, level: float) -> Estimate:
-    if scores.control_outcome is None or scores.reduced_form is not None:
-        raise ValueError(
-            'scale="ratio" divides by the mean of a control arm, which a dose or an instrument '
-            "does not give. Leave it out; for a relative effect, fit the logarithm of y."
-        )
-    treated = _mean(scores, target, scores.control_outcome + scores.effect, (1, 0))
-    control = _mean(scores, target, scores.control_outcome, (0, 1))
-    if (base := control.estimate(level)).lower <= 0:
-        fault = "is negative" if base.upper < 0 else "cannot be told from 0"
-        raise NotEstimable(
-            f"the control's mean outcome, {base._rounded()[0]}, {fault}, so a ratio to it has no "
-            'meaning. Use scale="difference"'
-        )
-    unmatched = treated.unmatched + control.unmatched
-    return ratio_of(replace(treated, unmatched=unmatched), control, level, null=1)
 
 
 def _mean(scores: Scores, target: str, fitted: Floats, signs: tuple[int, int]) -> Statistic:

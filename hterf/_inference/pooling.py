@@ -7,26 +7,29 @@ from dataclasses import replace
 import numpy as np
 
 from hterf._causal.scores import Scores
-from hterf._inference.averages import average
-from hterf._inference.estimates import Estimate, Statistic, ratio_of
+from hterf._inference.averages import estimate_of, means_of
+from hterf._inference.estimates import Estimate, Statistic
 
 
-def shard_average(scores: Scores, target: str) -> list[Statistic]:
+def shard_average(scores: Scores, target: str, scale: str) -> list[Statistic]:
     """The mean effect, or the two means whose ratio it is, in a few numbers.
 
     The triangle of the errors' QR factorization has the same covariance as they have.
     """
-    parts = [average(part, target) for part in scores.parts]
+    parts = means_of(scores, target, scale)
     triangle = np.linalg.qr(np.column_stack([part.errors for part in parts]), mode="r")
     return [replace(part, errors=errors) for part, errors in zip(parts, np.transpose(triangle))]
 
 
 def pooled_average(
-    shards: Sequence[list[Statistic]], shares: np.ndarray, level: float, bound: float
+    shards: Sequence[list[Statistic]],
+    shares: np.ndarray,
+    level: float,
+    bound: float,
+    scale: str = "difference",
 ) -> Estimate:
     """A ratio is taken last, since in each shard it would be biased."""
-    top, *bottom = (_pooled(parts, shares) for parts in zip(*shards))
-    return ratio_of(top, bottom[0], level) if bottom else top.estimate(level, bound)
+    return estimate_of([_pooled(parts, shares) for parts in zip(*shards)], level, bound, scale)
 
 
 def _pooled(parts: Sequence[Statistic], shares: np.ndarray) -> Statistic:

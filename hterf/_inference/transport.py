@@ -61,7 +61,8 @@ class Population:
             )
 
     def average_effect(self, scores: Scores, level: float) -> Estimate:
-        return estimate_of([self._average(part) for part in scores.parts], scores, level)
+        parts = [self._average(part) for part in scores.parts]
+        return estimate_of(parts, level, scores.outcome_gap or np.inf)
 
     def _average(self, scores: Scores) -> Statistic:
         held_out, fitted = self._regress(scores.values)
