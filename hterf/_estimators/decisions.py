@@ -156,7 +156,9 @@ class Decisions(Inference):
         are held out, as in `Policy.evaluate`. The other parameters are those of `policy`.
         """
         n_points = arguments.count(n_points, "n_points")
-        return self._decision(value, cost, doses).curve(self._refits()(), n_points, level)
+        decision = self._decision(value, cost, doses)
+        _model_of(self)  # a refusal should not wait for the refits
+        return decision.curve(self._refits()(), n_points, level)
 
     def evaluate_policy(
         self,
@@ -248,6 +250,12 @@ def _model_of(estimator: Any) -> Contents:
         raise TypeError(
             f"A policy holds its model, and that of a {type(estimator).__name__} cannot be saved. "
             "Use policy_tree, or a forest."
+        )
+    if not estimator._sample.treatments and estimator._model.outcomes is None:
+        raise ValueError(
+            "A DoseForest with modifiers fits only a slope in them, which cannot rank doses where "
+            "the response bends. Use policy_tree(doses=...), whose rules keep to the modifiers, "
+            "or fit without modifiers."
         )
     return Contents(estimator._model, estimator._schema, estimator._sample.treatments)
 

@@ -36,6 +36,16 @@ def test_a_gain_at_a_dose_that_no_one_got_is_unsure():
     assert given.std_error < 0.1
 
 
+@pytest.mark.parametrize("method", ["policy", "gain_curve"])
+def test_slopes_alone_give_no_policy_and_cost_no_refit(method, monkeypatch):
+    fitted = hterf.DoseForest(10, modifiers=["x0"], random_state=0)
+    fitted.fit(X, DRAW * X["x0"] + NOISE, DRAW)
+    monkeypatch.delattr("hterf._estimators.decisions.cross_fits")
+    with pytest.raises(ValueError, match=r"with modifiers fits only a slope.* Use policy_tree"):
+        getattr(fitted, method)(doses=[0.2, 0.8])
+    assert fitted.policy_tree(doses=[0.2, 0.8]).feature_names == ("x0",)
+
+
 def test_a_gain_is_refused_where_rows_lack_the_arm_and_the_control_too():
     arm = np.where(X["x0"] > 0, "a", np.array([*"nab"])[(3 * DRAW).astype(int)])
     fitted = forest(control="n").fit(X, 2 * (arm == "b") + NOISE, arm)
