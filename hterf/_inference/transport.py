@@ -77,10 +77,16 @@ class Population:
         mean, shifts = weighted_mean(fitted, np.ones(len(fitted)), None)
         # An effect that is extreme at the edge of the data may go as far again beyond it.
         beyond = np.mean(np.abs(fitted - mean) * self._is_outside)
+        # Right odds would give g the same mean in both. As far as they fall short, beyond chance,
+        # nothing corrects g, which may then be wrong by as much again.
+        matched, own_shifts = weighted_mean(held_out, tilted.weight, scores.cluster)
+        by_chance = float(shifts @ shifts + own_shifts @ own_shifts)
+        imbalance = max((mean - matched) ** 2 - by_chance, 0)
+        unmatched = beyond**2 + self._outside**2 * row_variance(scores, scores.effect)
         return Statistic(
             mean + rest.value,
             np.concatenate([rest.errors, jackknife_errors(shifts, 1)]),
-            rest.allowance + beyond**2 + self._outside**2 * row_variance(scores, scores.effect),
+            rest.allowance + imbalance + unmatched,
             min(rest.degrees, len(fitted) - 1),
             rest.unmatched + self._outside,
         )

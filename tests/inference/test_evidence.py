@@ -158,6 +158,18 @@ def test_the_effect_is_carried_over_to_a_population_within_the_data():
         forest.transported_effect(X.head())
 
 
+def test_a_wider_population_is_covered_where_the_effect_curves():
+    def error(seed):
+        rng = np.random.default_rng(seed)
+        (X, others), treated = rng.normal(size=(2, 1000, 3)), rng.random(1000) < 0.5
+        y = treated * np.square(X).sum(axis=1) + rng.normal(size=1000)
+        forest = hterf.CausalForest(10, random_state=0, n_jobs=1).fit(X, y, treated)
+        result = forest.transported_effect(1.3 * others)
+        return (result.estimate - 3 * 1.3**2) / result.std_error
+
+    assert np.mean(np.square([*map(error, range(15))])) < 1.3
+
+
 def test_a_population_is_not_told_apart_by_its_rounding():
     forest, X = fitted("two arms"), study("two arms")["X"]
     assert near(forest.transported_effect(X.assign(**{HOSTILE: (X[HOSTILE] / 2 + 1).round()})), 2)
