@@ -16,9 +16,9 @@ from hterf._estimators.effect_forest import EffectForest
 from hterf._estimators.forest import describe
 from hterf._estimators.hterf import HTERF
 from hterf._inference.averages import SCALES, check_choice, check_scale, position_of
-from hterf._inference.estimates import Estimate, Statistic
+from hterf._inference.estimates import Estimate, NotEstimable, Statistic
 from hterf._inference.pooling import pooled_average, shard_average
-from hterf._inference.tables import Estimates, Refusal, attempt, granted
+from hterf._inference.tables import Estimates, Refusal, attempt, for_each_arm
 from hterf._input.arguments import count
 from hterf._input.sample import Sample
 from hterf._input.values import show, show_all
@@ -89,23 +89,16 @@ class ShardedFit:
                 f"alone. Fit with control={show(versus)}, and leave versus out."
             )
 
-        def pooled(arm: int, what: str) -> Estimate | Refusal:
+        def pooled(arm: int) -> Estimate:
             shards = []
             for number, averages in enumerate(self._averages, 1):
                 if isinstance(own := averages.means[arm, other, target, scale], Refusal):
-                    return Refusal(f"{what} in shard {number} of {len(self._averages)}", own.reason)
+                    raise NotEstimable(f"in shard {number} of {len(self._averages)}, {own.reason}")
                 shards.append(own)
             bound = self.scorer._contents.model.bound
-            return attempt(what, pooled_average, shards, self._shares, level, bound, scale)
+            return pooled_average(shards, self._shares, level, bound, scale)
 
-        if len(arms) <= 2:
-            return granted(pooled(1 - other, "the average effect"))
-        entries = {
-            label: pooled(arm, f"the average effect for arm {label!r}")
-            for arm, label in enumerate(arms)
-            if arm != other
-        }
-        return Estimates("arm", entries)
+        return for_each_arm("the average effect", arms, other, pooled, Estimates)
 
 
 def fit(

@@ -256,7 +256,7 @@ def test_poor_overlap_is_allowed_for_or_refused(edge):
     result = sharded(table, forest, n_shards=4)
     assert result.average_effect("treated").estimate == pytest.approx(1, abs=0.15)
     if edge > -1:
-        with pytest.raises(ValueError, match=r"in shard 1 of 4: .* overlap too little"):
+        with pytest.raises(ValueError, match=r"in shard 1 of 4, .* overlap too little"):
             result.average_effect()
     else:
         single = forest.fit(table[["x"]], table["y"], table["arm"]).average_effect()

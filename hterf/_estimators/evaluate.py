@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from hterf._causal.adjustment import judging_folds
 from hterf._causal.scores import Scores
-from hterf._causal.study import Study
 from hterf._estimators.base import CausalEstimator, draw_seed
 from hterf._estimators.causal_forest import CausalForest
 from hterf._estimators.decisions import cross_fits, modifiers_of, narrowed
@@ -21,16 +20,7 @@ from hterf._inference import ranking
 from hterf._inference.averages import average_effect
 from hterf._inference.estimates import Codes, Estimate, Floats, p_text
 from hterf._inference.heterogeneity import combined, cross_fitted_p_value, noise_scale
-from hterf._inference.tables import (
-    Block,
-    ByArm,
-    Estimates,
-    Report,
-    Table,
-    attempt,
-    granted,
-    left_out,
-)
+from hterf._inference.tables import Block, ByArm, Estimates, Report, Table, for_each_arm, left_out
 from hterf._input import arguments
 from hterf._input.sample import Sample
 from hterf._input.table import read_table
@@ -236,24 +226,18 @@ def evaluate(
     with open_grower(sample, seed, estimator.n_jobs) as grower:
         noise = noise_scale(Learner(grower), study.residual)
 
-    def evaluation(arm: int, scores: Scores) -> Evaluation:
-        copies = predictions[..., arm - 1]
+    def evaluation(arm: int) -> Evaluation:
+        scores, copies = study.scores(arm), predictions[..., arm - 1]
         priority = copies[fold, np.arange(len(fold))]
         p_value = cross_fitted_p_value(scores, priority, fold, modifiers, noise)
         share = _noise_share(copies)
         return Evaluation(scores, priority, fold, level, share, p_value, sample.outcome_name)
 
-    return _by_arm(study, sample, evaluation)
+    return _by_arm(sample, evaluation)
 
 
-def _by_arm(study: Study, sample: Sample, evaluation: Callable[[int, Scores], Evaluation]) -> Any:
-    if study.n_effects == 1:
-        return granted(attempt("the held-out effect", evaluation, 1, study.scores()))
-    results = {
-        label: attempt(f"the held-out effect of arm {label!r}", evaluation, arm, study.scores(arm))
-        for arm, label in enumerate(sample.treatments[1:], 1)
-    }
-    return Evaluations("arm", results)
+def _by_arm(sample: Sample, evaluation: Callable[[int], Evaluation]) -> Any:
+    return for_each_arm("the held-out effect", sample.treatments, 0, evaluation, Evaluations)
 
 
 def _noise_share(copies: Floats) -> float:
@@ -310,10 +294,11 @@ def evaluate_scores(
     study = forest._pilot_study(sample, draw_seed(random_state))
     fold = np.zeros(len(sample.y), np.intp)
 
-    def evaluation(arm: int, scores: Scores) -> Evaluation:
-        return Evaluation(scores, priorities[arm - 1], fold, level, outcome=sample.outcome_name)
+    def evaluation(arm: int) -> Evaluation:
+        scores, priority = study.scores(arm), priorities[arm - 1]
+        return Evaluation(scores, priority, fold, level, outcome=sample.outcome_name)
 
-    return _by_arm(study, sample, evaluation)
+    return _by_arm(sample, evaluation)
 
 
 def _read_priorities(scores: Any, sample: Sample) -> list[Floats]:

@@ -20,7 +20,7 @@ from hterf._inference.covariates import design_of, find_column, levels_of
 from hterf._inference.estimates import Codes, Estimate, simultaneous
 from hterf._inference.projection import linear_projection
 from hterf._inference.sensitivity import Sensitivity, strength_of
-from hterf._inference.tables import ByArm, Estimates, Results, attempt, granted
+from hterf._inference.tables import ByArm, Estimates, Results, attempt, for_each_arm
 from hterf._inference.transport import Population
 from hterf._input.sample import Sample
 from hterf._scoring.container import Path, write_file
@@ -263,17 +263,11 @@ class Inference:
         versus: Any = None,
         collect: type[Results] = ByArm,
     ) -> Any:
-        """The result for a study's one effect, or a mapping with that of each arm."""
         check_is_fitted(self)
         other = 0 if versus is None else self._position(versus)
-        if self._study().n_effects == 1:
-            return granted(attempt(what, compute, self._scores(1 - other, other)))
-        results = {
-            label: attempt(f"{what} for arm {label!r}", compute, self._scores(arm, other))
-            for arm, label in enumerate(self._sample.treatments)
-            if arm != other
-        }
-        return collect("arm", results)
+        return for_each_arm(
+            what, self._arms(), other, lambda arm: compute(self._scores(arm, other)), collect
+        )
 
     def _each_arm(self, results: Any) -> dict[int, Any]:
         """What `_by_arm` did not refuse, by the arm's position."""

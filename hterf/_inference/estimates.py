@@ -18,6 +18,7 @@ from hterf._input import arguments
 type Floats = NDArray[np.float64]
 type Mask = NDArray[np.bool_]
 type Codes = NDArray[np.intp]
+type Rowset = Codes | slice
 
 # A cluster with more leverage than this decides an estimate alone, and leaves no error to measure.
 MAX_LEVERAGE = 1 - 1e-6

@@ -12,7 +12,7 @@ from hterf._causal.scores import OutcomeScores
 from hterf._forest.sampling import N_FOLDS
 from hterf._inference.allocation import ROUNDING, Cap, Knapsack, fit_overlap
 from hterf._inference.averages import MAX_UNMATCHED_SHARE
-from hterf._inference.estimates import Codes, Floats, Mask
+from hterf._inference.estimates import Codes, Floats, Mask, Rowset
 from hterf._inference.policy_value import GainCurve, PolicyValue, Valuation
 from hterf._inference.trees import TreeSearch
 from hterf._input.sample import Sample
@@ -28,8 +28,6 @@ from hterf._scoring.rules import locate
 # Of many rows, so many set the price. That is enough if the spending is spread over ENOUGH_SPENDERS
 # of them, since its standard error is then 1% of the cap.
 MOST_ROWS, ENOUGH_SPENDERS = 1 << 17, 10_000
-
-type Rowset = Codes | slice
 
 
 @dataclass(frozen=True, eq=False)

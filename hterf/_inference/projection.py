@@ -26,6 +26,7 @@ from hterf._inference.estimates import (
     Floats,
     Mask,
     NotEstimable,
+    Rowset,
     critical_value,
     t_estimate,
 )
@@ -33,8 +34,6 @@ from hterf._inference.tables import Estimates
 from hterf._input.values import show
 
 BATCH = 2048  # rows
-
-type Rowset = Codes | slice
 
 
 def linear_projection(

@@ -18,7 +18,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from hterf._causal.scores import Scores
-from hterf._inference.averages import average, average_effect
+from hterf._inference.averages import estimate_of, means_of
 from hterf._inference.estimates import (
     Estimate,
     Floats,
@@ -70,10 +70,11 @@ class Sensitivity(Report):
     """
 
     def __init__(self, scores: Scores, target: str, level: float) -> None:
-        self.average_effect = average_effect(scores, target, level)
+        self._averages = means_of(scores, target, "difference")
+        self._bound = scores.outcome_gap or math.inf
+        self.average_effect = estimate_of(self._averages, level, self._bound)
         self.benchmarks: dict[str, Bounds] = {}
         self._parts, self._target, self._level = scores.parts, target, level
-        self._averages = [average(part, target) for part in scores.parts]
         effect, scale = self._averages[0], self._scale(scores.parts[0].residual)
         sign = math.copysign(1, effect.value)
 
@@ -117,9 +118,9 @@ class Sensitivity(Report):
         """The estimate, less and plus the largest bias."""
         effect, residual = self._averages[0], self._parts[0].residual
         if len(self._parts) == 1:
-            scale, bound = self._scale(residual), self._parts[0].outcome_gap or math.inf
+            scale = self._scale(residual)
             shifted = [_shifted(effect, scale, sign * strength) for sign in (-1, 1)]
-            return [each.estimate(self._level, bound) for each in shifted]
+            return [each.estimate(self._level, self._bound) for each in shifted]
 
         # The effects r with |a - r b| <= strength S(r) are a Fieller interval, S^2 its variance.
         stage, scores = self._averages[1], self._parts[0]

@@ -143,6 +143,24 @@ class Results[T](Report, Mapping[Any, T]):
         return {label: each for label, each in entries if not isinstance(each, Refusal)}
 
 
+def for_each_arm(
+    what: str,
+    arms: Sequence[Any],
+    versus: int,
+    compute: Callable[[int], Any],
+    collect: type[Results],
+) -> Any:
+    """The result for a study's one effect, or a mapping with that of each arm but `versus`."""
+    if len(arms) <= 2:
+        return granted(attempt(what, compute, 1 - versus))
+    results = {
+        label: attempt(f"{what} for arm {label!r}", compute, arm)
+        for arm, label in enumerate(arms)
+        if arm != versus
+    }
+    return collect("arm", results)
+
+
 class Estimates(Results[Estimate]):
     """A mapping from labels to `Estimate`, which prints as a table.
 
