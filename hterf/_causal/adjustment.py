@@ -5,7 +5,7 @@ their product is bias. Least squares on the right regressors leaves none.
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,10 +28,6 @@ class Adjustment:
     bias: float = 0.0  # what may be left, in residual per unit of the factor
     too_fine: tuple[int, ...] = ()  # the columns of a grid that leaves much of that
     shift: np.ndarray | None = None  # (J,) of the terms' effects, if they move by far
-
-    def __add__(self, other: Adjustment) -> Adjustment:
-        inflation = self.inflation * other.inflation
-        return Adjustment(self.blocks + other.blocks, inflation, max(self.bias, other.bias))
 
     def residual(self, values: np.ndarray) -> np.ndarray:
         """What a regression of (n,) or (n, k) values on all the blocks leaves."""
@@ -56,17 +52,21 @@ class Adjustment:
     def fixed_effects(self) -> list[FixedEffects]:
         return [block for block in self.blocks if isinstance(block, FixedEffects)]
 
-    @classmethod
-    def find(cls, sample: Sample, factors: np.ndarray, outcome: np.ndarray, seed: int) -> Self:
+    @property
+    def levels(self) -> Adjustment:
+        return Adjustment(tuple(block for block in self.fixed_effects if not block.is_grid))
+
+    def extended(
+        self, sample: Sample, factors: np.ndarray, outcome: np.ndarray, seed: int
+    ) -> Adjustment:
         """Add the block that holds the most bias, while one holds more than chance would."""
-        screen = Screen(sample, seed)
-        blocks: list[Block] = []
-        if stratifies(sample):
+        screen, blocks = Screen(sample, seed), list(self.blocks)
+        if not blocks and stratifies(sample):
             assert sample.cluster is not None
             blocks.append(FixedEffects(sample.cluster, sample.weight))
         worst = _Choice()
         for _ in range(MOST_BLOCKS):
-            adjustment = cls(tuple(blocks))
+            adjustment = Adjustment(tuple(blocks))
             left = _Residuals(sample, adjustment.residual(factors), adjustment.residual(outcome))
             room = left.n_units / 2 - sum(block.rank for block in blocks)
             found = [
@@ -81,7 +81,8 @@ class Adjustment:
         far = blocks and (np.abs(left.slopes) > LARGE_SHIFT * left.error).any()
         n_terms = sum(block.rank for block in blocks if not within_clusters(block, sample))
         inflation = left.n_units / (left.n_units - n_terms)
-        return cls(tuple(blocks), inflation, worst.bias, too_fine, left.slopes if far else None)
+        bias, shift = max(self.bias, worst.bias), left.slopes if far else None
+        return Adjustment(tuple(blocks), inflation, bias, too_fine, shift)
 
 
 def stratifies(sample: Sample) -> bool:

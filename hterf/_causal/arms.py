@@ -56,6 +56,10 @@ class Arms(Treatment):
         lacking = self._lacking
         return extrapolation(lacking[term] if len(lacking) > 2 else lacking[0] | lacking[1], effect)
 
+    def information(self, term: int) -> np.ndarray:
+        chance = self.propensity[:, term]  # for any treatment, that of none serves as well
+        return chance * (1 - chance)
+
     def levels(self) -> tuple[np.ndarray, None]:
         by_arm = _terms(self.propensity.shape[1])
         return by_arm + (self.terms[0] - by_arm[self.sample.arm[0]]), None
@@ -66,8 +70,6 @@ class Arms(Treatment):
         chances = np.maximum(chances, NEVER)
         share = chances[:, 1] / chances.sum(axis=1)  # the propensity among the two arms' rows
         factor, variance = ((side > 0) - share) * (side != 0), chances[:, 0] * share
-        low, high = sample.y.min(), sample.y.max()
-        two_valued = ((sample.y == low) | (sample.y == high)).all()
         levels = self.levels()[0]
         return Scores(
             weight=sample.weight,
@@ -84,7 +86,7 @@ class Arms(Treatment):
             lacks_control=self._lacking[versus],
             chances=chances,
             control_outcome=study.baseline + study.effects @ levels[versus],
-            outcome_gap=float(high - low) if two_valued else None,
+            outcome_gap=self.outcome_gap,
         )
 
     def outcome_scores(self, study: Study, doses: Sequence[float] | None) -> OutcomeScores:

@@ -65,7 +65,8 @@ def _backfit(centering: Centering, plan: Plan, intervals: bool) -> Fitted:
         if intervals:
             problem = centering.problem(term, values)
             doubt = treatment.doubt(term, values[:, sorted({0, term})].sum(axis=1))
-            spread = fit_spread(learner, problem, effect.fit, pilot, unit, doubt)
+            information = treatment.information(term)
+            spread = fit_spread(learner, problem, effect.fit, pilot, unit, doubt, information)
         terms.append(Term((effect.fit * unit).model(), spread))
     study, outcomes = centering.study(values), None
     terms = [widened(each, study.bias) for each in terms]

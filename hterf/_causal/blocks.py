@@ -14,6 +14,7 @@ class FixedEffects:
 
     cell: np.ndarray  # (n,) codes, all in use
     weight: np.ndarray
+    is_grid: bool = False  # its cells are ranges of values, which cut a smooth mean into pieces
 
     @classmethod
     def of(cls, labels: np.ndarray, weight: np.ndarray) -> Self:

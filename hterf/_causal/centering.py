@@ -1,6 +1,7 @@
 """The outcome's mean given x, which turns each term's effect into a least-squares problem."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from hterf._forest.targets import Scale
 from hterf._learner.effect import fit_pilot, rough_trend
 from hterf._learner.external import cross_fit
 from hterf._learner.learner import Learner
-from hterf._learner.mean import Mean, fit_mean, fit_on_columns
+from hterf._learner.mean import Mean, fit_mean, fit_on_columns, fit_regression
 from hterf._learner.problem import NEGLIGIBLE, Fit, Problem
 from hterf._scoring.forest import Cells
 
@@ -97,14 +98,22 @@ def center(
         del first, baseline, noise, outcome  # on many rows, the next fit is a peak of memory
         baseline, noise = fit_baseline(effects, rough=False)
 
-    adjustment = Adjustment.find(treatment.sample, treatment.factors, noise, seed)
+    adjustment = treatment.adjustment.extended(treatment.sample, treatment.factors, noise, seed)
     if adjustment.shift is not None and outcome_model is None:
         # A held-out baseline magnifies the effects' error within a cell, by about 1 / its rows.
         effects += adjustment.shift
         baseline, noise = fit_baseline(effects, rough)
     if adjustment.too_fine:  # trees can put their cuts where a grid cannot
         noise = noise - fit_on_columns(learner, noise, adjustment.too_fine).held_out
-    treatment = treatment.adjusted(adjustment)
+    treatment, n_levels = treatment.adjusted(adjustment), 0
+    while outcome_model is None and n_levels < (n_levels := len(adjustment.levels.blocks)):
+        within = partial(_within_levels, learner, adjustment)
+        noise = within(y - np.vecdot(treatment.terms, effects), noise)
+        treatment = treatment.recentered(within)
+        # The noise that this took away may have hidden a further block.
+        adjustment = adjustment.extended(treatment.sample, treatment.factors, noise, seed)
+        if len(adjustment.blocks) > len(treatment.adjustment.blocks):
+            treatment = treatment.adjusted(adjustment)
     built_in = outcome_model is None and sample.propensity is None
     if built_in and not (rough or treatment.adjustment.blocks):
         bias = _diffuse_bias(learner, treatment, baseline.fit, noise)
@@ -114,6 +123,20 @@ def center(
     outcome = treatment.adjustment.residual(noise) + np.vecdot(treatment.factors, effects)
     learner = effect_learner(learner, treatment.adjustment)
     return Centering(learner, treatment, scale, baseline, outcome, pilots)
+
+
+def _within_levels(
+    learner: Learner, adjustment: Adjustment, values: np.ndarray, centered: np.ndarray
+) -> np.ndarray:
+    """The values less their mean given x, with the levels taken out first if that leaves less.
+
+    Held-out fits of a level differ among its rows, so no projection removes their errors,
+    which are much the same for y and a dose.
+    """
+    within = adjustment.levels.residual(values)
+    within -= fit_regression(learner, within).held_out
+    both = map(adjustment.residual, (centered, within))
+    return min(both, key=lambda each: learner.sample.weight @ each**2)
 
 
 def _diffuse_bias(

@@ -1,5 +1,6 @@
 """A treatment that is a number. Its first term is a line; any others are its bend."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,24 +8,25 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.optimize import isotonic_regression
 
-from hterf._causal.dose_basis import MASS, Bend, DoseBasis
+from hterf._causal.dose_basis import LEAST_CURVES, MASS, Bend, DoseBasis
 from hterf._causal.overlap import extrapolation, lacks_arm
 from hterf._causal.scores import OutcomeScores, Scores
-from hterf._causal.study import Study, Treatment
+from hterf._causal.study import Center, Study, Treatment
 from hterf._forest.targets import Scale
 from hterf._input.sample import Sample
 from hterf._learner.effect import SURE_Z
 from hterf._learner.learner import Learner
 from hterf._learner.logistic import fit_probability
 from hterf._learner.mean import fit_regression
-from hterf._learner.problem import Fit
+from hterf._learner.problem import Fit, Problem, Step
+from hterf._learner.spread import LEAST_INFORMATION
 from hterf._scoring.forest import Cells
 from hterf._scoring.outcomes import offsets_at
 
 # X decides a dose if it leaves less of its variance: a fit of an exact rule can leave as much.
 LEAST_UNEXPLAINED = 0.03
-LEAST_VARIANCE = 0.2  # given x, over its mean: an average divides by it
 RARE = 0.001  # the share of the rows, at each end, whose departures from their mean dose are luck
 
 
@@ -74,6 +76,9 @@ class Dose(Treatment):
                 "data cannot show the effect."
             )
 
+    def recentered(self, center: Center) -> Self:
+        return replace(self, factors=np.column_stack([*map(center, self.terms.T, self.factors.T)]))
+
     def bent(self, learner: Learner, line: Study) -> Self | None:
         """With terms for what the response does beyond a line, if it does more than chance."""
         bend = self.basis.bend(learner, line.residual)
@@ -96,11 +101,29 @@ class Dose(Treatment):
     @cached_property
     def variance(self) -> np.ndarray:
         """(n,) of the first factor, given x."""
-        return self._floored(self.squares.held_out)
+        return self._calibrated(self.squares.held_out)
 
-    def _floored(self, squares: np.ndarray) -> np.ndarray:
-        usual = np.average(self._departures**2, weights=self.sample.weight)
-        return np.maximum(squares, LEAST_VARIANCE * usual)
+    def _calibrated(self, squares: np.ndarray) -> np.ndarray:
+        """Least squares orders the rows well, but errs as much on small variances as on large."""
+        return np.maximum(np.interp(squares, *self._calibration), self._least_variance)
+
+    @cached_property
+    def _calibration(self) -> tuple[np.ndarray, np.ndarray]:
+        """In bins of the fitted variance, its mean, and the rising fit to the true mean square."""
+        fitted, weight = self.squares.held_out, self.sample.weight
+        edges = np.quantile(fitted, np.linspace(0, 1, int(np.cbrt(len(fitted))) + 1)[1:-1])
+        cell = np.unique(edges.searchsorted(fitted), return_inverse=True)[1]
+        total, centers, squares = (
+            np.bincount(cell, weight * each) for each in (1, fitted, self._departures**2)
+        )
+        return centers / total, isotonic_regression(squares / total, weights=total).x
+
+    @cached_property
+    def _least_variance(self) -> float:
+        """A small part of the usual one, which the largest few doses have no say in."""
+        squares = self._departures**2
+        squares = np.minimum(squares, np.quantile(squares, 1 - 10 * RARE))
+        return float(LEAST_INFORMATION * np.average(squares, weights=self.sample.weight))
 
     @property
     def _departures(self) -> np.ndarray:
@@ -109,9 +132,11 @@ class Dose(Treatment):
     @cached_property
     def unvaried(self) -> np.ndarray:
         """(n,) bool: all comparable rows get one dose, so they show no slope."""
+        fixed = self.variance <= self._least_variance
         if self.mass is None:
-            return np.zeros(len(self.terms), bool)
-        return lacks_arm(1 - self.mass.chance, self._doses != self.mass.dose, self.sample.cluster)
+            return fixed
+        varied = self._doses != self.mass.dose
+        return fixed | lacks_arm(1 - self.mass.chance, varied, self.sample.cluster)
 
     @cached_property
     def basis(self) -> DoseBasis:
@@ -128,6 +153,9 @@ class Dose(Treatment):
 
     def doubt(self, term: int, effect: np.ndarray) -> np.ndarray:
         return extrapolation(self.unvaried, effect)
+
+    def information(self, term: int) -> np.ndarray:
+        return self.variance
 
     def levels(self) -> tuple[np.ndarray, np.ndarray]:
         columns = [self._grid] + ([self.bend.heights] if self.bend else [])
@@ -146,6 +174,7 @@ class Dose(Treatment):
             variance=self.variance * unit**2,
             representer=self.adjustment.residual(factor / self.variance) / unit,
             side=np.where(factor > 0, 1, -1).astype(np.int8),
+            outcome_gap=self.outcome_gap,
             lacks_treated=self.unvaried,
             lacks_control=np.zeros(len(factor), bool),
         )
@@ -158,9 +187,8 @@ class Dose(Treatment):
         steps = offsets_at(terms, knots, above) - offsets_at(terms, knots, below)
         steps = steps @ np.average(study.effects, axis=0, weights=self.sample.weight)
         may_get = ~self.unvaried[:, None] | np.equal.outer(self._doses, wanted)
-        n_curves = self.bend.n_curves if self.bend else 3  # a bend may be too faint to have passed
         tilts = [1 / np.maximum(1 - self.mass.chance, MASS)] if self.mass else []
-        representers = self.basis.representers(wanted, n_curves, [self.mean.held_out, *tilts])
+        representers = self.basis.representers(wanted, self.n_curves, [self.mean.held_out, *tilts])
         available = may_get & (self._beyond(self.mean.held_out, self.variance, at_doses[0]) == 0)
         if self.mass and (at_mass := wanted == self.mass.dose).any():  # there it is an arm
             given, chance = self._doses == self.mass.dose, self.mass.chance
@@ -176,7 +204,7 @@ class Dose(Treatment):
             outcomes=study.baseline[:, None] + study.effects @ at_doses,
             representers=representers,
             available=available,
-            interpolation_errors=tuple(share * steps**2),
+            interpolation_errors=tuple(share * steps**2 + self.misfit(study, wanted) ** 2),
         )
 
     def gaps(self, doses: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -195,7 +223,7 @@ class Dose(Treatment):
         cells = Cells.of(X, self.sample.schema.n_levels)
         mean, squares = (fit.model().predict(cells, None) for fit in (self.mean, self.squares))
         wanted = self.scale.standardise(np.array(doses, float))
-        return self._beyond(mean, self._floored(squares), wanted)
+        return self._beyond(mean, self._calibrated(squares), wanted)
 
     def _beyond(self, mean: np.ndarray, variance: np.ndarray, doses: np.ndarray) -> np.ndarray:
         least, most = np.quantile(self._departures / np.sqrt(self.variance), [RARE, 1 - RARE])
@@ -204,7 +232,23 @@ class Dose(Treatment):
         slack = 1 / 2  # the mean is itself an estimate
         return deviation * np.maximum(np.maximum(least - z, z - most) - slack, 0)
 
-    def faint_bend(self, doses: Sequence[float]) -> np.ndarray:
-        """(doses,) the largest smooth bend that could have escaped notice, for noise of size 1."""
-        heights = self.basis.heights[:, 1:2].sum(axis=1) * SURE_Z / np.sqrt(len(self.terms))
-        return np.interp(np.array(doses, float), self.basis.doses, heights)
+    @property
+    def n_curves(self) -> int:
+        """The smoothest ones, that the response's error lies in. A faint bend does not pass."""
+        return self.bend.n_curves if self.bend else LEAST_CURVES
+
+    def faint_bends(self, doses: Sequence[float]) -> np.ndarray:
+        """(doses, k) the largest bends that could have escaped notice, for noise of size 1."""
+        heights = self.basis.at(np.array(doses, float))[:, 1 : max(self.n_curves - 1, 2)]
+        return heights * SURE_Z / np.sqrt(len(self.terms))
+
+    def misfit(self, study: Study, doses: ArrayLike) -> np.ndarray:
+        """(doses,) the sure part of the mean residual nearest to each: a curve blurs a step."""
+        n_near, sizes = min(2 * math.isqrt(len(self.terms)), len(self.terms)), []
+        for dose in np.atleast_1d(doses):
+            distance = np.abs(self._doses - dose)
+            near = distance <= np.partition(distance, n_near - 1)[n_near - 1]
+            problem = Problem(study.residual, 1.0 * near, self.sample.weight, self.sample.cluster)
+            step = Step(problem.constant(1), *problem.slope(np.ones(len(near))))
+            sizes.append(step.slope * step.kept(SURE_Z))
+        return np.array(sizes)

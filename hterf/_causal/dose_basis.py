@@ -1,7 +1,7 @@
 """Smooth curves in a dose, for the bend of its response and for the population's mean outcome.
 
 A curve is its heights on a grid of doses, and linear in between. Under the prior, its curvature
-is a random walk, and a dose of 0, a floor or a cap that many rows share may stand apart.
+is a random walk, and a dose that many rows share, such as 0 or a list price, may stand apart.
 """
 
 import math
@@ -11,18 +11,19 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 from scipy.linalg import eigh, pinvh
-from scipy.special import logsumexp
+from scipy.special import chdtrc, logsumexp, ndtri
 
+from hterf._causal.screening import FALSE_ALARMS
 from hterf._forest.targets import Scale
 from hterf._input.sample import Sample
-from hterf._learner.effect import SURE_Z
 from hterf._learner.learner import Learner
+from hterf._learner.problem import NEGLIGIBLE
 
 MASS = 0.05  # the share of the rows from which one dose may stand apart from its neighbours
 N_SEGMENTS, POINTS_PER_SEGMENT = 10, 4
 BENT = 3.0  # the log of a Bayes factor, which noise passes about once in a hundred samples
-# The least share of a curve's variance that another must leave, for both to be terms.
-DISTINCT = 0.1
+LEAST_CURVES, MOST_BENDS = 3, 5
+MOST_UNEVEN = 20  # the widest segment over the narrowest; for a normal dose it is up to 10
 SIZES = np.logspace(0, 9, 28)  # of the smoothest curve's prior variance, over its error's
 
 
@@ -45,8 +46,9 @@ class DoseBasis:
     def of(cls, sample: Sample, scale: Scale, mean_dose: np.ndarray) -> Self:
         assert sample.dose is not None
         doses, knots, masses = _grid(sample.dose)
-        grid, knots = scale.standardise(doses)[:, None], scale.standardise(knots)
-        raw = np.hstack([grid, np.maximum(grid - knots[:-1], 0) ** 2, doses[:, None] == masses])
+        grid, places = scale.standardise(doses), _evened(doses, knots, sample.dose)
+        bends = np.maximum(places[:, None] - np.interp(knots[:-1], doses, places), 0) ** 2
+        raw = np.column_stack([grid, places, bends, doses[:, None] == masses])
         weight, at_rows = sample.weight / len(mean_dose), _interpolation(sample.dose, doses)
         raw -= weight @ at_rows @ raw
 
@@ -63,6 +65,10 @@ class DoseBasis:
         turn = np.hstack([line, curves @ vectors[:, kept] / np.sqrt(variances[kept])])
         return cls(sample, doses, raw @ turn, centered @ turn, variances[kept] / variances[0])
 
+    def at(self, doses: np.ndarray) -> np.ndarray:
+        """(doses, curves)."""
+        return _interpolation(doses, self.doses) @ self.heights
+
     def representers(self, doses: np.ndarray, n_curves: int, tilts: list[np.ndarray]) -> np.ndarray:
         """(n, doses) the weight of each row's residual in the population's mean at each dose.
 
@@ -72,7 +78,7 @@ class DoseBasis:
         assert self.sample.dose is not None
         weight, heights = self.sample.weight / len(self.centered), self.heights[:, :n_curves]
         curves, at_rows = self.centered[:, :n_curves], _interpolation(self.sample.dose, self.doses)
-        features, means = [curves], [_interpolation(doses, self.doses) @ heights]
+        features, means = [curves], [self.at(doses)[:, :n_curves]]
         for tilt in (Scale.of(each, weight).standardise(each) for each in tilts):
             features.append(curves * tilt[:, None])
             means.append(np.tile(-(weight * tilt) @ at_rows @ heights, (len(doses), 1)))
@@ -81,18 +87,23 @@ class DoseBasis:
         return 1 + design @ np.linalg.lstsq(design.T * weight @ design, np.hstack(means).T, 1e-8)[0]
 
     def bend(self, learner: Learner, residual: np.ndarray) -> Bend | None:
-        """What a line leaves on average; and the smoothest other curve, if its size varies with x.
+        """What a line leaves on average; and other curves, if their sizes vary with x.
 
         Rows whose responses bend in opposite ways, or at other doses, show little on average.
         """
-        mean, n_curves = self._mean_bend(residual) or (np.zeros(len(self.prior)), 3)
-        shapes = [mean] * bool(mean.any())
-        other = np.eye(1, len(mean))[0] - mean[:1] * mean
-        if other @ other > DISTINCT and residual.any():
-            factor = self.centered[:, 1:] @ other
-            problem = learner.problem(residual / residual.std(), factor).winsorized().centered()
-            if problem.step(learner.trends.rough.fit(problem).fit).z > SURE_Z:
-                shapes.append(other)
+        if not (len(self.prior) and residual.any()):
+            return None
+        mean = self._mean_bend(residual)
+        shapes, n_curves = ([mean[0]], mean[1]) if mean else ([], LEAST_CURVES)
+        curves = self.centered[:, 1:]
+        if mean:
+            residual = residual - curves @ (self.sample.weight * residual @ curves / len(residual))
+        residual = learner.problem(residual / (residual.std() or 1)).winsorized().outcome
+        problems = (learner.problem(residual, np.ascontiguousarray(curve)) for curve in curves.T)
+        z = np.array([learner.trends.screen.z_scores(each) for each in problems])
+        while len(shapes) < MOST_BENDS and (found := _varying(z, shapes)):
+            shapes.append(found[0])
+            n_curves = max(n_curves, found[1] + 2)
         return Bend(self.heights[:, 1:] @ np.transpose(shapes), n_curves) if shapes else None
 
     def _mean_bend(self, residual: np.ndarray) -> tuple[np.ndarray, int] | None:
@@ -115,6 +126,43 @@ class DoseBasis:
         return coefficients / np.linalg.norm(coefficients), 2 + int(np.sum(shrinkage > 1 / 2))
 
 
+def _varying(z: np.ndarray, shapes: list[np.ndarray]) -> tuple[np.ndarray, int] | None:
+    """A further shape whose size varies with a column, and how many curves it is made of.
+
+    `z` is (curves, columns, components), for the products of the dose's curves and the columns'.
+    Each leading block of a column is tested, and the surest gives its first singular vector.
+    """
+    known = np.reshape(shapes, (-1, len(z)))
+    free = np.eye(len(z)) - known.T @ known
+    left = np.tensordot(free, z, 1)
+    degrees = np.multiply.outer(free.diagonal().cumsum(), (z != 0).any(axis=0).cumsum(axis=1))
+    chances = chdtrc(np.maximum(degrees, 1), np.square(left).cumsum(axis=0).cumsum(axis=2))
+    # Smooth shapes are likelier, so the blocks that hold them get most of the false alarms.
+    shares = np.multiply.outer(*(np.arange(1, 1 + size) ** -2.0 for size in z.shape[::2]))
+    chances *= z.shape[1] * shares.sum() / shares[:, None]
+    if chances.min(initial=1) > FALSE_ALARMS:
+        return None
+    # Of the blocks that pass, the one with the most beyond twice what noise gives.
+    excess = np.square(left).cumsum(axis=0).cumsum(axis=2) - 2 * degrees
+    excess[chances > FALSE_ALARMS] = -np.inf
+    last, column, component = np.unravel_index(excess.argmax(), z.shape)
+    shape = free[:, : last + 1] @ np.linalg.svd(left[: last + 1, column, : component + 1])[0][:, 0]
+    return shape / (np.linalg.norm(shape) + NEGLIGIBLE), int(last) + 1
+
+
+def _evened(grid: np.ndarray, knots: np.ndarray, dose: np.ndarray) -> np.ndarray:
+    """The grid on the scale that curves are smooth on: the dose's own, or that of its ranks.
+
+    On a skewed dose's own scale, the few rows of its tail would have all the freedom to bend.
+    """
+    widths = np.diff(knots)
+    if not len(widths) or widths.max() <= MOST_UNEVEN * widths.min():
+        return Scale.of(dose, np.ones(len(dose))).standardise(grid)
+    ordered = np.sort(dose)
+    ranks = ordered.searchsorted(grid) + ordered.searchsorted(grid, "right")
+    return ndtri((ranks + 1) / (2 * len(dose) + 2))
+
+
 def _interpolation(x: np.ndarray, grid: np.ndarray) -> sparse.csr_array:
     """(len(x), len(grid)), which turns heights on the grid into heights at x."""
     place = np.interp(x, grid, np.arange(len(grid)))
@@ -128,7 +176,9 @@ def _interpolation(x: np.ndarray, grid: np.ndarray) -> sparse.csr_array:
 def _grid(dose: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The grid, its knots and its masses. The grid is rounded, so that it shows no row's dose."""
     values, counts = np.unique(dose, return_counts=True)
-    is_mass = (counts >= MASS * len(dose)) & np.isin(values, [values[0], 0, values[-1]])
+    beside = np.maximum(np.append(counts[1:], 0), np.append(0, counts[:-1]))
+    apart = np.isin(values, [values[0], 0, values[-1]]) | (MASS * counts > beside)
+    is_mass = (counts >= MASS * len(dose)) & apart
     if len(values) <= N_SEGMENTS and counts.min() >= 5:
         return values, values, values[is_mass]
     # Halfway between even and Chebyshev spacing, so that the tails have points of their own.
@@ -138,6 +188,8 @@ def _grid(dose: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     unit = 10.0 ** (math.floor(math.log10(np.ptp(values))) - 1)
     ends = np.array([math.floor(values[0] / unit), math.ceil(values[-1] / unit)]) * unit
     ends = np.where(is_mass[[0, -1]], values[[0, -1]], [float(f"{end:.15g}") for end in ends])
-    points = points.round(2 - math.floor(math.log10(others.std() or unit))).clip(*ends)
+    # A point moves by a small part of the way to its neighbours, or keeps a repeated dose.
+    digits = -np.floor(np.log10(np.gradient(points) / 2 + 1e-12 * np.abs(points) + 1e-300))
+    points = np.array([*map(round, points.tolist(), digits.astype(int).tolist())]).clip(*ends)
     grid = np.unique(np.concatenate([ends, values[is_mass], points]))
     return grid, np.unique(points[::POINTS_PER_SEGMENT]), values[is_mass]

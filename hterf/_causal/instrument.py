@@ -15,7 +15,7 @@ from hterf._causal.arms import Arms
 from hterf._causal.centering import center
 from hterf._causal.dose import Dose
 from hterf._causal.scores import OutcomeScores, Scores
-from hterf._causal.study import Study, Treatment
+from hterf._causal.study import Center, Study, Treatment
 from hterf._forest.targets import Scale
 from hterf._input.sample import Sample
 from hterf._learner.learner import Learner
@@ -41,21 +41,31 @@ class Instrumented(Treatment):
         strength = centering.pilot_effects
         strength = np.where(strength**2 > NEGLIGIBLE, strength, np.sqrt(NEGLIGIBLE))
         terms, loadings = scale.standardise(sample.uptake)[:, None], np.array([[1 / scale.unit]])
-        return cls(
-            sample, terms, centering.treatment.factors * strength, loadings, scale, first_stage
-        )
+        factors, adjustment = centering.treatment.factors * strength, centering.treatment.adjustment
+        return cls(sample, terms, factors, loadings, scale, first_stage, adjustment=adjustment)
 
     def adjusted(self, adjustment: Adjustment) -> Self:
         """The first stage loses the same blocks, so that a ratio compares like with like."""
         first = self.first_stage
-        assigned = first.treatment.adjusted(adjustment + first.treatment.adjustment)
-        residual = assigned.adjustment.residual(first.residual)
+        assigned = first.treatment.adjusted(adjustment)
+        residual = adjustment.residual(first.residual)
         first = replace(first, treatment=assigned, residual=residual)
-        return replace(super().adjusted(assigned.adjustment), first_stage=first)
+        return replace(super().adjusted(adjustment), first_stage=first)
+
+    def recentered(self, center: Center) -> Self:
+        first = self.first_stage
+        assigned = first.treatment.recentered(center)
+        change = (assigned.factors - first.treatment.factors) * first.effects / self.scale.unit
+        first = replace(first, treatment=assigned)
+        return replace(self, factors=self.factors + change, first_stage=first)
 
     def doubt(self, term: int, effect: np.ndarray) -> np.ndarray:
         """Without compliers, the error is y's deviation for each of the treatment's."""
         return np.maximum(self.first_stage.treatment.doubt(term, effect), 1 - self.identified)
+
+    def information(self, term: int) -> np.ndarray:
+        first = self.first_stage
+        return first.treatment.information(0) * first.effects[:, 0] ** 2
 
     @property
     def identified(self) -> np.ndarray:

@@ -52,10 +52,10 @@ class Scores(_ByRow):
     side: np.ndarray  # int8: 1 if treated (a dose above its mean), -1 if not, 0 if not compared
     lacks_treated: np.ndarray  # bool: no comparable row is on side 1
     lacks_control: np.ndarray
+    outcome_gap: float | None = None  # see `Treatment`
     # For arms alone.
     chances: np.ndarray | None = None  # (n, 2) propensities of the control and the treated arm
     control_outcome: np.ndarray | None = None  # fitted without the row
-    outcome_gap: float | None = None  # between the outcome's values, where it has only two
     # With an instrument, an average is that of `reduced_form` over that of `first_stage`.
     reduced_form: Scores | None = None
     first_stage: Scores | None = None
@@ -75,6 +75,11 @@ class Scores(_ByRow):
     def targets(self) -> tuple[str, ...]:
         arms = () if self.chances is None else ("treated", "control")
         return ("all", *arms, "overlap")
+
+    @property
+    def bound(self) -> float:
+        """On the size of the effect. A slope has none."""
+        return np.inf if self.chances is None else self.outcome_gap or np.inf
 
     @property
     def matched(self) -> np.ndarray:

@@ -111,9 +111,8 @@ class Screen:
         blocks = []
         for shift in reversed(range(n_bits)):
             used = finest.reshape(-1, 1 << shift).any(axis=1)
-            blocks.append(
-                FixedEffects((used.cumsum(dtype=np.int32) - 1)[cell >> shift], self.sample.weight)
-            )
+            codes = (used.cumsum(dtype=np.int32) - 1)[cell >> shift]
+            blocks.append(FixedEffects(codes, self.sample.weight, is_grid=True))
         # What a grid leaves of one column with few values, its levels can still remove exactly.
         has_levels = len(columns) == 1 and self.n_values[columns[0]] < len(self.rows) / 2
         return Candidate(blocks, least_z, () if has_levels else tuple(columns))

@@ -4,7 +4,7 @@ Every kind of study is the model y = baseline(x) + the sum over j of term_j(trea
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -14,6 +14,8 @@ from hterf._causal.adjustment import Adjustment
 from hterf._causal.scores import OutcomeScores, Scores
 from hterf._input.sample import Sample
 from hterf._learner.learner import Learner
+
+type Center = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,10 @@ class Treatment(ABC):
     def adjusted(self, adjustment: Adjustment) -> Self:
         return replace(self, factors=adjustment.residual(self.factors), adjustment=adjustment)
 
+    def recentered(self, center: Center) -> Self:
+        """With factors that `center` gives, from a term's values and its present factor."""
+        return self
+
     def side(self, term: int) -> np.ndarray | None:
         """(n,) bool, if the term is an indicator."""
         return None
@@ -36,6 +42,10 @@ class Treatment(ABC):
     @abstractmethod
     def doubt(self, term: int, effect: np.ndarray) -> np.ndarray:
         """(n,) the error of each row's standardised effect where the rows cannot show it."""
+
+    @abstractmethod
+    def information(self, term: int) -> np.ndarray:
+        """(n,) the variance of the term's factor given x."""
 
     @property
     def effect_factors(self) -> np.ndarray:
@@ -61,6 +71,13 @@ class Treatment(ABC):
     def bounds(self) -> tuple[float, float] | None:
         """Of the outcome's mean, where y's own values do not show them."""
         return None
+
+    @property
+    def outcome_gap(self) -> float | None:
+        """What one event can add to y, if y is made of events."""
+        y = self.sample.y
+        low, high = np.clip([y.min(), y.max()], *(self.bounds or (None, None)))
+        return float(high - low) if self.bounds or ((y == low) | (y == high)).all() else None
 
     def levels(self) -> tuple[np.ndarray, np.ndarray | None] | None:
         """The (levels, J) terms at each arm or dose, and those doses, if outcomes are known."""

@@ -59,11 +59,12 @@ class DoseForest(EffectForest):
         beyond = dose.beyond(self._encode(X), doses)
         # There the response may stray by as much as the noise, for each standard deviation.
         variance += study.residual.var() * (beyond[:, 1:] ** 2 + beyond[:, :1] ** 2)
-        faint = dose.faint_bend(doses)
-        variance += study.residual.var() * (faint[1:] - faint[0]) ** 2
+        curve = study.response or study
+        faint = cast(Dose, curve.treatment).faint_bends(doses)
+        variance += study.residual.var() * np.square(faint[1:] - faint[0]).sum(axis=1)
         below, above, share = dose.gaps(doses)
         lower, upper = np.hsplit(self._predict_outcomes(X, np.append(below, above)), 2)
-        between = share * (upper - lower) ** 2
+        between = share * (upper - lower) ** 2 + dose.misfit(curve, doses) ** 2
         variance += between[:, 1:] + between[:, :1]
         gain = outcomes[:, 1:] - outcomes[:, :1]
         bounded = replace(fitted, bound=fitted.outcomes.high - fitted.outcomes.low)

@@ -8,7 +8,6 @@ where each arm is weighted to resemble the target. That is the augmented inverse
 estimate, with its weights normalised within arms. No propensity is clipped.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -42,7 +41,7 @@ def average_effect(
 ) -> Estimate:
     """The mean effect in the target population; with an instrument, among its compliers."""
     parts = means_of(scores, target, scale)
-    return estimate_of(parts, level, scores.outcome_gap or math.inf, scale)
+    return estimate_of(parts, level, scores.bound, scale)
 
 
 def means_of(scores: Scores, target: str, scale: str) -> list[Statistic]:
@@ -141,7 +140,9 @@ def mean_outcome(scores: OutcomeScores, position: int) -> Statistic:
         allowance += np.average(scores.unseen, weights=weight) ** 2
     if scores.interpolation_errors:
         allowance += scores.interpolation_errors[position]
-    degrees = degrees_of_freedom(weight * scores.representers[:, position], cluster)
+    lever = weight * scores.representers[:, position] / weight.sum()
+    allowance += one_more_event(lever, np.abs(scores.residual).max())
+    degrees = degrees_of_freedom(lever, cluster)
     errors = jackknife_errors(shifts, scores.inflation)
     return Statistic(value, errors, allowance, degrees, unmatched)
 
@@ -158,11 +159,15 @@ def _mean(scores: Scores, target: str, fitted: Floats, signs: tuple[int, int]) -
         mean, side_shifts = weighted_mean(scores.residual, side, scores.cluster)
         total = sign * side.sum()
         value, shifts = value + total * mean, shifts + total * side_shifts
-        # An arm that happens to hold no event shows no variance: allow it one event more.
-        allowance += (sign * (scores.outcome_gap or 0) * (side @ side)) ** 2
+        allowance += one_more_event(sign * side, scores.outcome_gap or 0)
     errors = jackknife_errors(shifts, scores.inflation)
     degrees = degrees_of_freedom(sides[0] + sides[1], scores.cluster)
     return Statistic(float(value), errors, float(allowance), degrees, float(unmatched.sum()))
+
+
+def one_more_event(lever: Floats, size: float) -> float:
+    """Rows that happen to hold no rare event show no variance. This is that of one among them."""
+    return float(size * (lever @ lever) / (np.abs(lever).sum() or 1)) ** 2
 
 
 def check_choice(value: str, choices: tuple[str, ...], name: str) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from hterf._causal.scores import OutcomeScores, row_variance
 from hterf._inference.allocation import Cap
-from hterf._inference.averages import MAX_UNMATCHED_SHARE
+from hterf._inference.averages import MAX_UNMATCHED_SHARE, one_more_event
 from hterf._inference.estimates import (
     Codes,
     Estimate,
@@ -174,9 +174,8 @@ class Valuation:
         gaps = [cluster_totals((copy[1] - representer) * noise, scores.cluster) for copy in totals]
         allowance = sum(gap @ gap for gap in gaps) / 2
         allowance += (self.value * unmatched) ** 2 * row_variance(scores, scores.outcomes[:, 0])
-        # Rows that happen to hold no rare event show no variance: allow them one more.
-        lever, largest = np.abs(share * representer), np.abs(scores.residual).max()
-        allowance += (self.value * largest * (lever @ lever) / (lever.sum() or 1)) ** 2
+        lever = np.abs(share * representer)
+        allowance += one_more_event(lever, self.value * np.abs(scores.residual).max())
         # A row whose arm differs between the policies has a lever of twice its share, on average.
         unseen = 0.0 if scores.unseen is None else lever @ scores.unseen / 2
         between = (chances @ share) ** 2 @ self._interpolation_errors[self._doubtful]

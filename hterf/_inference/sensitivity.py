@@ -71,7 +71,7 @@ class Sensitivity(Report):
 
     def __init__(self, scores: Scores, target: str, level: float) -> None:
         self._averages = means_of(scores, target, "difference")
-        self._bound = scores.outcome_gap or math.inf
+        self._bound = scores.bound
         self.average_effect = estimate_of(self._averages, level, self._bound)
         self.benchmarks: dict[str, Bounds] = {}
         self._parts, self._target, self._level = scores.parts, target, level

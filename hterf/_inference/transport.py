@@ -62,7 +62,7 @@ class Population:
 
     def average_effect(self, scores: Scores, level: float) -> Estimate:
         parts = [self._average(part) for part in scores.parts]
-        return estimate_of(parts, level, scores.outcome_gap or np.inf)
+        return estimate_of(parts, level, scores.bound)
 
     def _average(self, scores: Scores) -> Statistic:
         held_out, fitted = self._regress(scores.values)

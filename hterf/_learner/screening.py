@@ -48,17 +48,23 @@ class Screen:
         kept = (total <= self.free_terms) | ((ranks < 2 * n_found) & (total <= MOST_TERMS))
         return [self.bases[i] for i in np.sort(order[kept])]
 
-    def _strengths(self, problem: Problem) -> np.ndarray:
-        """The largest standardised excess of a chi-squared of each column's first components."""
+    def z_scores(self, problem: Problem) -> np.ndarray:
+        """(bases, components) the evidence for each alone; 0 where a basis has fewer."""
         X, gradient = self.grower.sample.X, problem.gradient
+        z = np.zeros((len(self.bases), self.widths.max(initial=0)))
+        if not self.bases:
+            return z
         by_run = self.grower.map_rows(lambda rows: self._splines.sums(X[rows], gradient[rows]))
         sums = sum(by_run, np.zeros(1)) / np.sqrt(problem.variance_of_sum(gradient) + NEGLIGIBLE)
-        strength = np.empty(len(self.bases))
-        for batch in self._batches:
-            excess = np.cumsum((sums[batch.splines] @ batch.heights)[:, 0] ** 2 - 1, axis=1)
-            excess /= np.sqrt(np.arange(1, excess.shape[1] + 1))
-            strength[batch.positions] = excess.max(axis=1)
-        return strength
+        for positions, splines, heights in self._batches:
+            z[positions, : heights.shape[2]] = (sums[splines] @ heights)[:, 0]
+        return z
+
+    def _strengths(self, problem: Problem) -> np.ndarray:
+        """The largest standardised excess of a chi-squared of each column's first components."""
+        counts = np.arange(1, self.widths.max() + 1)
+        excess = np.cumsum(self.z_scores(problem) ** 2 - 1, axis=1) / np.sqrt(counts)
+        return excess.max(axis=1, where=counts <= self.widths[:, None], initial=-np.inf)
 
     @cached_property
     def _splines(self) -> Splines:

@@ -22,6 +22,7 @@ from hterf._scoring.trend import Curve, Trend
 # choose splits, which overstates it. In many, the budget ends a fit before the noise does, and
 # a rough shape is left with more bias than variance.
 ONE_BLOCK, MANY_BLOCKS = 0.7, 3.0
+LEAST_INFORMATION = 0.03  # over its mean: rows with less lack overlap, which is a `doubt`
 PROBES = 64  # rows, on which each column's part in the effect is measured
 DISTANCES = np.append(0, 4.0 ** np.arange(-2, 5))  # of knots beyond a column's range, in spans
 
@@ -33,10 +34,12 @@ def fit_spread(
     pilot: Fit,
     unit: float,
     doubt: np.ndarray | float = 0.0,
+    information: np.ndarray | float = 1.0,
 ) -> Spread:
     """In units of y, where the problem's outcome is in multiples of `unit`.
 
     `doubt` is a further error of each row's effect, which the problem cannot show.
+    `information` is in proportion to the variance of the factor given x.
     """
     grower, robust = learner.grower, problem.less(fit).winsorized().centered()
     # The pilot's trees are free of the user's limits, so they show what those kept out.
@@ -55,6 +58,9 @@ def fit_spread(
     floor = max(local, SURE_Z**2 * of_average - local, _variance_of_average(problem.less(fit)))
     del robust, step, whole  # on many rows, the shape's fit is a peak of memory
     biases = [missed, _shape(learner, np.abs(moves)) * np.sqrt(local)]
+    # Where rows say far less than the usual one does, so much larger differences escape notice.
+    dearth = 1 / np.maximum(information / np.mean(information), LEAST_INFORMATION)
+    doubt = np.sqrt(doubt**2 + SURE_Z**2 * of_average * np.maximum(dearth - 2, 0))
     if np.max(doubt) ** 2 > floor:
         biases.append(fit_regression(learner, np.asarray(doubt), rough=True))
     unseen = _unseen(learner, model, of_average)

@@ -18,10 +18,9 @@ def predict_outcomes(model: Model, cells: Cells, doses: Any, n_jobs: int | None)
     """(rows, arms), whose differences from the control are `predict`; or (rows, doses)."""
     if isinstance(model, SlopeModel) or model.outcomes is None:
         raise ValueError(
-            "This model holds effects alone, and no outcomes. A CausalForest, a DoseForest and a "
-            "CausalSurvivalForest have them. If this is a DoseForest with modifiers, fit it "
-            "without them, or choose doses with policy_tree. If it is from a file of format 1, "
-            "fit it again and save it with this release."
+            "This model holds effects alone, and no outcomes. A CausalForest, a "
+            "CausalSurvivalForest and a DoseForest without modifiers have them. If it is from a "
+            "file of format 1, fit it again and save it with this release."
         )
     return _bounded(model.outcomes, *_unbounded(model, model.outcomes, cells, doses, n_jobs))
 

@@ -194,3 +194,19 @@ def test_a_heavy_tail_does_not_pass_for_confounding():
         y = treated + np.exp(X[:, 0] / 2 + X[:, 1] / 3 + 1.2 * rng.normal(size=3000))
         scores = CausalForest(20, random_state=0).fit(X, y, treated)._scores()
         assert scores.bias < 0.5 * scores.values.std() / np.sqrt(3000)
+
+
+@pytest.mark.parametrize("instrumented", [False, True])
+def test_a_panel_of_stores_and_dates_gives_the_slope_of_fixed_effects(instrumented):
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        store, week = rng.integers(100, size=3000), rng.integers(50, size=3000)
+        level = rng.normal(size=100)[store] + rng.normal(size=50)[week]
+        X = pd.DataFrame({"store": pd.Categorical(store), "week": (7 * week).astype("M8[D]")})
+        dose, noise = level + 0.6 * rng.normal(size=3000), rng.normal(size=3000)
+        forest, more = DoseForest(20, random_state=0), {}
+        if instrumented:
+            forest, more = InstrumentalForest(20, random_state=0), {"instrument": dose}
+            dose = dose + (level + noise) / 2
+        average = forest.fit(X, 2 * level - dose + noise, dose, **more).average_effect()
+        assert abs(average.estimate + 1) < 3 * average.std_error < 0.12

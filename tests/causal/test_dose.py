@@ -1,6 +1,7 @@
 """A dose's slope, and its response."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
@@ -9,6 +10,7 @@ from hterf import DoseForest
 
 RNG = np.random.default_rng(0)
 X, NOISE, DRAW = RNG.normal(size=(3000, 4)), RNG.normal(size=3000), RNG.random(3000)
+CHANCE = RNG.normal(size=3000)
 
 
 def fit(dose, y, **parameters):
@@ -146,3 +148,62 @@ def test_residuals_are_weighted_to_cancel_errors_that_follow_the_mean_dose():
     mean = treatment.mean.held_out
     weights = treatment.basis.representers(np.array([1.0]), 3, [mean])[:, 0]
     assert np.mean(weights * dose * mean) == pytest.approx(0, abs=0.15)  # unweighted, 1
+
+
+@pytest.mark.parametrize("jitter", [0, 0.05])
+def test_rows_whose_doses_hardly_vary_lack_overlap_whatever_their_dose(jitter):
+    region = (DRAW * 40).astype(int)
+    tested, regions = region % 2 == 0, pd.DataFrame({"region": pd.Categorical(region)})
+    dose = region / 20 + np.where(tested, 1, jitter) * X[:, 0]
+    forest = DoseForest(30, random_state=0).fit(regions, (2 - tested) * dose + NOISE, dose)
+    with pytest.raises(ValueError, match="doses overlap too little"):
+        forest.average_effect()
+    assert forest.average_effect(subset=tested).estimate == pytest.approx(1, abs=0.08)
+
+
+def test_rows_whose_doses_vary_little_count_in_the_average():
+    dose, slope = np.where(X[:, 0] > 0, 1, 0.2) * CHANCE, 1 + (X[:, 0] < 0) / 2
+    average = fit(dose, slope * dose + NOISE).average_effect()
+    assert average.lower < slope.mean() < average.upper
+    assert average.std_error == pytest.approx(np.sqrt((1 + 25) / 2 / 3000), rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("dose", "response"),
+    [
+        (1.0 + (5 * DRAW).astype(int), lambda dose: (dose == 4) * np.sign(X[:, 0])),
+        (0.5 + 5 * DRAW, lambda dose: X[:, 0] * np.cos(np.pi * dose)),
+        (0.5 + 5 * DRAW, lambda dose: 2 * np.exp(-2 * (dose - 3 - X[:, 0]) ** 2)),
+    ],
+    ids=["one dose", "a wave", "a moving peak"],
+)
+def test_a_response_of_any_shape_may_vary_with_x(dose, response):
+    forest, doses = fit(dose, response(dose) + NOISE), np.arange(1, 6)
+    gains = np.column_stack([response(each) - response(1) for each in doses])
+    value = forest.evaluate_policy(doses[gains.argmax(axis=1)], doses=doses).gain
+    assert abs(value.estimate - gains.max(axis=1).mean()) < 3 * value.std_error < 0.3
+    ends = forest.predict_gain_interval(X, doses)
+    assert np.mean((ends[..., 0] <= gains[:, 1:]) & (gains[:, 1:] <= ends[..., 1])) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("dose", "response", "doses"),
+    [
+        (np.exp(3 + 2 * CHANCE), np.log, [2, 5, 20, 100]),
+        (np.append(5e4, 1 + 9 * DRAW[1:]), np.log, [2, 5, 9]),
+        (100 * DRAW, lambda dose: 2.0 * (dose > 50), [20, 48, 52]),
+        (np.where(CHANCE > 0.5, 10, 20 * DRAW), lambda dose: 0.6 * (dose == 10), [9, 10, 11]),
+    ],
+    ids=["skewed", "one wild dose", "a threshold", "a list price"],
+)
+def test_the_mean_response_is_covered_where_it_is_not_smooth(dose, response, doses):
+    found = fit(dose, response(dose) + NOISE).dose_response(doses)
+    for each in doses:
+        assert abs(found[each].estimate - response(each)) < 3 * found[each].std_error
+    assert found[doses[0]].std_error < 0.08
+
+
+def test_a_group_without_a_rare_event_has_no_sure_slope():
+    forest = fit(DRAW, expit(1.7 * NOISE) < 0.004 + 0.02 * DRAW)
+    groups = forest.average_effect(by=np.arange(3000) % 30).values()
+    assert np.mean([each.lower < 0.015 < each.upper for each in groups]) > 0.9

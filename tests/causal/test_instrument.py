@@ -73,3 +73,10 @@ def test_rows_where_no_one_complies_get_wide_intervals_around_the_average():
     assert np.mean((lower < effect) & (effect < upper)) > 0.9
     assert np.median((upper - lower)[swayed]) < 1.5
     assert np.abs(np.median(forest.predict(X[~swayed])) - 1) < 1
+
+
+def test_intervals_are_wider_where_few_comply():
+    keen = X[:, 0] > 0
+    taken = OFFERED & (np.where(keen, -1.3, 0.7) < HIDDEN)  # 90% and 24% comply
+    width = np.diff(fit(taken, taken + HIDDEN + NOISE).predict_interval(X))
+    assert np.median(width[~keen]) > 1.8 * np.median(width[keen])
