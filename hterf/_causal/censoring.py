@@ -11,7 +11,7 @@ is the indicator of survival itself.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -135,19 +135,25 @@ class Censoring:
         return total
 
     def unfollowed(self) -> Iterator[np.ndarray]:
-        """In each bin, each row's chance of being alive beyond the follow-up of rows like it."""
+        """At each bin's end, the error of the survival that no follow-up of such rows shows.
+
+        The log of that part H of the cumulative hazard is given an error of 1, so S has one of S H.
+        """
         arm, (alive, followed) = self.sample.arm, np.ones((2, len(self.sample.y)))
+        hazard, error = np.zeros((2, len(self.sample.y)))
         for number in range(len(self.edges) - 1):
-            yield alive * (followed < LEAST_FOLLOWED)
-            alive *= 1 - self.event.chance(number, arm)
+            survives = 1 - self.event.chance(number, arm)
+            hazard -= np.log(survives + 1e-300) * (followed < LEAST_FOLLOWED)
+            alive *= survives
             followed *= 1 - self.loss.chance(number, arm)
+            yield (error := np.maximum(error, alive * hazard))
 
     def unseen(self, estimand: str) -> np.ndarray:
-        """The error of the outcome's extrapolated part, which may be wrong by all of its size."""
+        """The same for the outcome."""
         total = np.zeros(len(self.sample.y))
-        for lost, width in zip(self.unfollowed(), np.diff(self.edges)):
-            total = np.maximum(total, lost) if estimand == "survival" else total + lost * width
-        return total / 2
+        for error, width in zip(self.unfollowed(), np.diff(self.edges)):
+            total = error if estimand == "survival" else total + error * width
+        return total
 
     def fitted_survival(self) -> Iterator[np.ndarray]:
         """At each bin's end, the (n, arms) survival under the model of the event."""
@@ -198,14 +204,13 @@ class CensoredArms(Arms):
         """The scores for outlasting the end of each bin."""
         scores, censoring, own = study.outcome_scores(), self.censoring, self.sample.arm[:, None]
         curves = zip(censoring.edges[1:], censoring.survival(), censoring.fitted_survival())
-        unseen = accumulate(censoring.unfollowed(), np.maximum)
-        for (time, (alive, _), fitted), lost in zip(curves, unseen):
+        for (time, (alive, _), fitted), unseen in zip(curves, censoring.unfollowed()):
             error = alive - np.take_along_axis(fitted, own, 1)[:, 0]
             residual = self.adjustment.residual(error)
             outcomes = fitted + (error - residual)[:, None]
             yield (
                 float(time),
-                replace(scores, outcomes=outcomes, residual=residual, unseen=lost / 2),
+                replace(scores, outcomes=outcomes, residual=residual, unseen=unseen),
             )
 
 

@@ -9,7 +9,7 @@ from hterf._input.values import show
 
 LEAST_FOLLOWED = 0.05  # the chance of being followed to the horizon: its inverse is a weight
 LEAST_AT_RISK = 5  # rows
-LEAST_SURVIVING = 0.03  # below this share, what is not followed adds little to any estimate
+LEAST_SURVIVING = 0.03  # of the rows, and of their time: so little may go unfollowed
 
 
 def check_follow_up(sample: Sample) -> None:
@@ -42,8 +42,16 @@ def _longest_horizon(time: np.ndarray, event: np.ndarray) -> float:
     at_risk = np.arange(len(time), 0, -1)
     followed = np.cumprod(1 - ~event[order] / at_risk)
     lost = (followed < LEAST_FOLLOWED) | (at_risk <= LEAST_AT_RISK) & (followed < 1 / 2)
-    lost &= np.cumprod(1 - event[order] / at_risk) > LEAST_SURVIVING
-    return float(time[order][lost.argmax()]) if lost.any() else math.inf
+    if not lost.any():
+        return math.inf
+    time, alive, last = time[order], np.cumprod(1 - event[order] / at_risk), lost.argmax()
+    if alive[last] > LEAST_SURVIVING:
+        return float(time[last])
+    lived = np.cumsum(np.diff(time, prepend=0) * np.append(1, alive[:-1]))  # on average, by then
+    most = lived[last] * (1 + LEAST_SURVIVING)
+    if most < lived[-1]:
+        return float(np.interp(most, lived, time))
+    return float(time[-1] + (most - lived[-1]) / alive[-1]) if alive[-1] else math.inf
 
 
 def _rounded_down(number: float) -> float:

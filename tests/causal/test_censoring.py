@@ -76,9 +76,9 @@ def test_a_horizon_that_events_and_not_censoring_empty_is_fine():
 
 def test_intervals_allow_for_rows_that_are_never_followed_to_the_horizon():
     late = X[:, 0] > 0
-    time = np.where(late & TREATED, np.minimum(TIME, 7.5), TIME)  # a harm that no one sees
+    time = np.where(late & TREATED, np.minimum(TIME, 6 + (TIME - 6) / 5), TIME)  # no one sees it
     average = fit(time, np.where(late, 6, 30)).average_effect()
-    assert average.estimate - 1 > gap(np.minimum(time, 12)) > average.lower
+    assert average.estimate - 0.5 > gap(np.minimum(time, 12)) > average.lower
     assert not fit()._scores().unseen.any()
 
 
@@ -124,3 +124,26 @@ def test_the_summary_and_the_report_say_what_is_extrapolated(estimand, tmp_path)
     for text in (str(forest.summary()), (tmp_path / "report.html").read_text("utf-8")):
         assert re.search(r"for (4\d|5\d)\.\d% of rows, .* is extrapolated", text)
     assert "extrapolated" not in str(fit(estimand=estimand).summary())
+
+
+def test_a_horizon_far_beyond_the_last_few_survivors_is_refused():
+    time, followed = TIME / np.where(TREATED, 7, 10) * np.exp(X[:, 0] / 3), FOLLOWED * 0.4
+    with pytest.raises(ValueError, match="longest horizon that works is 1") as refusal:
+        fit(time, followed, horizon=365)
+    longest = float(str(refusal.value).split()[-1][:-1])
+    average = fit(time, followed, horizon=longest).average_effect()
+    assert average.lower < gap(np.minimum(time, longest)) < average.upper
+    assert fit(time, np.inf, horizon=365).average_effect().std_error < 0.1
+
+
+def test_a_low_hazard_needs_little_allowance_where_it_is_extrapolated():
+    average = fit(TIME * 8, 24 * ndtr(X[:, 0]), estimand="survival").average_effect()
+    assert average.lower < gap(TIME * 8 > 12) < average.upper
+    assert average.std_error < 0.025
+
+
+def test_rows_without_a_rare_event_are_not_sure_to_survive():
+    forest = fit(np.where(TREATED, np.inf, TIME * 100), estimand="survival")
+    assert forest.survival_curves()[True][12].std_error > 0.5 / TREATED.sum()
+    groups = forest.average_effect(by=np.arange(4000) % 40).values()
+    assert np.mean([each.lower < 0.012 < each.upper for each in groups]) > 0.9
