@@ -47,6 +47,7 @@ def shrink(
 
     `raw` has each node's estimate and its size n. The share is n / (n + penalty), times the
     split's sureness if the rule is fading. Roots are 0: a forest models departures from a constant.
+    A child's size scales its share if it is under 1, since its raw estimate then has no bound.
     """
     cdef Py_ssize_t node, left, k, split = 0
     cdef double[:, ::1] value = np.zeros((jump.shape[0], penalties.shape[0]))
@@ -57,7 +58,8 @@ def shrink(
             if left == node:
                 continue
             size = raw[node, 1]
-            to_left, to_right = raw[left, 0] - raw[node, 0], raw[left + 1, 0] - raw[node, 0]
+            to_left = (raw[left, 0] - raw[node, 0]) * min(raw[left, 1], 1.0)
+            to_right = (raw[left + 1, 0] - raw[node, 0]) * min(raw[left + 1, 1], 1.0)
             for k in range(penalties.shape[0]):
                 kept = size / (size + penalties[k]) * (sureness[split] if fading[k] else 1)
                 value[left, k] = value[node, k] + to_left * kept
