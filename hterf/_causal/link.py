@@ -46,7 +46,8 @@ def fit_bounded_effect(
     # A model is a sum, so what the multipliers add to g is copied by a regression.
     added = link.level + (link.multiplier(link.power) - 1) * fit.held_out
     if added.var() > NEGLIGIBLE:
-        fit += replace(fit_regression(learner, added), held_out=added)
+        tolerance = problem.centered().variance_of_mean / 4
+        fit += replace(fit_regression(learner, added, tolerance=tolerance), held_out=added)
     return Effect(problem.levelled(fit), p_value(problem.winsorized(), fit), grown)
 
 

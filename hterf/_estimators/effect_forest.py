@@ -84,7 +84,9 @@ class EffectForest(CausalEstimator, IntervalForest):
         counts = first.split_counts(len(columns))
         split_counts = np.zeros((len(counts), sample.X.shape[1]), counts.dtype)
         split_counts[:, columns] = counts * heterogeneous
-        held_out = np.where(first.n_out_of_bag(len(sample.y))[:, None], fitted.held_out, np.nan)
+        held_out = fitted.held_out
+        if not plan.may_stop:
+            held_out = np.where(first.n_out_of_bag(len(sample.y))[:, None], held_out, np.nan)
         return {
             "heterogeneous_": heterogeneous,
             "_heterogeneity_p_value": min(p_value, 1.0),

@@ -81,6 +81,7 @@ class Plan:
     # In each turn of the blocks, all but the first tree keep to these columns, if there are any,
     # and to those that the grower has confirmed.
     focus: frozenset[int] = frozenset()
+    may_stop: bool = False  # short of `n_trees`, if the first ones show that more are of no use
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,9 @@
 """Shrunken forests, fitted one after another to what a problem has left."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from hterf._splitter import Criterion
 CRITERION = Criterion.PRECISION
 # An out-of-bag z counts each pair of neighbours twice, so its null spread is up to sqrt(2).
 FOREST_Z = 2.7
-PROBE_Z = 1.0  # the first trees of a forest that passes FOREST_Z almost always pass this
+PROBE_Z = 1.0  # for each fifth of the trees: a forest that passes FOREST_Z almost always does
 LEAST_PROBING = 10  # trees
 LEAVES_IN_MEMORY = 1 << 24  # trees x rows
 COARSEST = 1 / 16  # a node with this share of a tree's rows is always searched
@@ -34,65 +36,79 @@ def target_of(problem: Problem) -> Target:
     return difference_target(problem.outcome, weight, problem.side, CRITERION)
 
 
-def forest_step(grower: Grower, problem: Problem, plan: Plan) -> tuple[Step, Grown]:
+def forest_step(
+    grower: Grower, problem: Problem, plan: Plan, rival: Fit | None = None
+) -> tuple[Step, Grown]:
     """Grow a forest, shrink it by several rules, and mix them by their out-of-bag likelihood.
 
-    Its later trees may stop short of the plan's leaf size; see `_probed`.
+    With a `rival` fit, it is cut short if it shows little, or nothing that the rival lacks.
     """
-    mixture = _probed(grower, problem, plan, LEAST_PROBING)
+
+    def evidence(mixture: Mixture) -> float:
+        if rival is None:
+            return math.inf
+        gap = Fit(mixture.held_out * mixture.slope - rival.held_out, 0, {})
+        return min(mixture.z, problem.less(rival).step(gap).z + PROBE_Z)
+
+    mixture = _probed(grower, problem, plan, evidence)
     return mixture.step(), Grown.join(mixture.trees.parts)
 
 
 def useful_step(grower: Grower, problem: Problem, plan: Plan) -> Step | None:
     """The same step if it beats chance."""
-    mixture = _useful(grower, problem, plan)
-    return mixture.step() if mixture else None
-
-
-def _useful(grower: Grower, problem: Problem, plan: Plan) -> Mixture | None:
-    """Most forests that will not beat chance are given up early."""
-    n_first = max(math.ceil(plan.n_trees / 4), LEAST_PROBING)
-    mixture = _probed(grower, problem, plan, n_first, PROBE_Z)
-    return mixture if mixture.z > FOREST_Z else None
+    mixture = _probed(grower, problem, plan, attrgetter("z"))
+    return mixture.step() if mixture.z > FOREST_Z else None
 
 
 def _probed(
-    grower: Grower, problem: Problem, plan: Plan, n_first: int, least_z: float = -math.inf
+    grower: Grower, problem: Problem, plan: Plan, evidence: Callable[[Mixture], float]
 ) -> Mixture:
-    """The first trees show whether to grow the rest, and how much of them shrinkage would keep."""
-    target, seed = target_of(problem), grower.next_seed()
-
-    def extended(trees: Shrunken, numbers: range, plan: Plan) -> Mixture:
-        for some in batches(numbers, max(LEAST_TREES, LEAVES_IN_MEMORY // len(trees.total))):
+    """Two small batches of trees each show whether to grow more, and how deep."""
+    target, seed, n_rows = target_of(problem), grower.next_seed(), len(problem.outcome)
+    n_probing, numbers = max(plan.n_trees // 5, LEAST_PROBING), range(plan.n_trees)
+    probes = numbers[:n_probing], numbers[n_probing : 2 * n_probing], numbers[2 * n_probing :]
+    least = plan.limits.min_split
+    n_splitting = plan.subsampling.sizes(n_rows // len(grower.blocks))[1]
+    coarse = max(int(COARSEST * n_splitting), least)
+    # A baseline is seldom faint, and an honest forest's signal often is.
+    trees, min_split = Shrunken.none(n_rows), coarse if plan.subsampling.honest_fraction else least
+    for look, probe in enumerate(filter(None, probes), 1):
+        plan = replace(plan, limits=replace(plan.limits, min_split=min_split))
+        for some in batches(probe, max(LEAST_TREES, LEAVES_IN_MEMORY // n_rows)):
             grown = grower.grow_some(target, plan, seed, some)
             if plan.subsampling.by_block:
                 trees = trees.joined(problem, OutOfFold.filled(grower, grown, target))
             else:
                 trees = trees.joined(problem, OutOfBag(grower, grown, grown.forest.value))
-        return Mixture(grower, problem, trees)
-
-    probe = extended(Shrunken.none(len(problem.outcome)), range(plan.n_trees)[:n_first], plan)
-    if probe.z <= least_z or n_first >= plan.n_trees:
-        return probe
-    finest = min(probe.finest_split(), int(probe.forests[0].cover[0] * COARSEST))
-    min_split = max(finest, plan.limits.min_split)
-    plan = replace(plan, limits=replace(plan.limits, min_split=min_split))
-    return extended(probe.trees, range(n_first, plan.n_trees), plan)
+        mixture = Mixture(grower, problem, trees)
+        if probe.stop == plan.n_trees or evidence(mixture) <= look * PROBE_Z:
+            break
+        if min_split == least:
+            min_split = max(min(mixture.finest_split(), coarse), least)
+        elif min_split == coarse and 2 * mixture.finest_split() < 3 * coarse:
+            min_split = least  # the finest splits mattered, so finer ones may
+    return mixture
 
 
 def boost(
-    grower: Grower, problem: Problem, fit: Fit, plan: Plan, n_rounds: int, least_gain: float = 0
+    grower: Grower,
+    problem: Problem,
+    fit: Fit,
+    plan: Plan,
+    n_rounds: int,
+    least_gain: float = 0,
+    tolerance: float = 0,
 ) -> Fit:
-    """Add forests while each beats chance, and the last cut the loss by `least_gain`."""
+    """Add forests while the loss is over `tolerance`, and each cuts it by `least_gain` or more."""
     remaining = problem.less(fit)
     for _ in range(n_rounds):
-        if remaining.loss < NEGLIGIBLE:
+        if remaining.loss < tolerance + NEGLIGIBLE:
             break
-        mixture = _useful(grower, remaining, plan)
-        if mixture is None:
+        step = useful_step(grower, remaining, plan)
+        if step is None:
             break
-        fit += mixture.step().forward()
-        del mixture  # it has several values for each row
+        fit += step.forward()
+        del step  # memory peaks in the next round
         before, remaining = remaining.loss, problem.less(fit)
         if remaining.loss > (1 - least_gain) * before:
             break

@@ -36,7 +36,7 @@ def fit_pilot(learner: Learner, problem: Problem, baseline: Mean) -> Fit:
     robust = problem.winsorized().centered()
     shape = learner.sample.X.shape
     plan = narrowed(pilot_plan(shape), baseline.trend.columns, shape[1])
-    effect = forest_step(learner.grower, robust, plan)[0].forward()
+    effect = forest_step(learner.grower, robust, plan, robust.constant(0))[0].forward()
     effect += fit_trend(learner.trends.rough, robust.less(effect), baseline).fit
     return problem.levelled(effect)
 
@@ -59,7 +59,7 @@ def fit_effect(
     trend = fit_trend(learner.trends, robust, mean, MODIFIERS)
     plan = narrowed(plan, trend.columns, learner.sample.X.shape[1], OTHER_COLUMNS)
     plan = focused_on(plan, trend.columns)
-    step, grown = forest_step(learner.grower, robust, plan)
+    step, grown = forest_step(learner.grower, robust, plan, trend.fit if plan.may_stop else None)
     if plan.subsampling.fraction == 1:  # no row is out of bag, so the pilot's rows stand in
         stand_in = robust.step(pilot).direction.held_out
         step = robust.step(replace(step.direction, held_out=stand_in))

@@ -23,22 +23,29 @@ class Mean(NamedTuple):
     trend: FittedTrend
 
 
-def fit_mean(learner: Learner, problem: Problem, rough: bool = False) -> Mean:
-    """The outcome should have a variance near 1. A rough fit takes a fraction of the time."""
+def fit_mean(learner: Learner, problem: Problem, rough: bool = False, tolerance: float = 0) -> Mean:
+    """The outcome should have a variance near 1. A rough fit takes a fraction of the time.
+
+    No forest is added once the mean squared error is within the `tolerance`.
+    """
     shape = learner.sample.X.shape
     trends = learner.trends
     trend = trends.rough.fit(problem) if rough else trends.fit_with_jumps(problem, MODIFIERS)
     plan, n_forests = focused_on(baseline_plan(shape), trend.columns), FORESTS
     if rough:
         plan, n_forests = narrowed(halved(plan), trend.columns, shape[1]), ROUGH_FORESTS
-    return Mean(boost(learner.grower, problem, trend.fit, plan, n_forests, LEAST_GAIN), trend)
+    fit = boost(learner.grower, problem, trend.fit, plan, n_forests, LEAST_GAIN, tolerance)
+    return Mean(fit, trend)
 
 
-def fit_regression(learner: Learner, values: np.ndarray, rough: bool = False) -> Fit:
+def fit_regression(
+    learner: Learner, values: np.ndarray, rough: bool = False, tolerance: float = 0
+) -> Fit:
     """The same for values on any scale."""
     scale = Scale.of(values, learner.sample.weight)
     problem = learner.problem(scale.standardise(values))
-    return fit_mean(learner, problem, rough).fit * scale.unit + scale.center
+    fit = fit_mean(learner, problem, rough, tolerance / (scale.unit**2 or np.inf)).fit
+    return fit * scale.unit + scale.center
 
 
 def fit_on_columns(learner: Learner, values: np.ndarray, columns: Sequence[int]) -> Fit:

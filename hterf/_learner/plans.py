@@ -19,7 +19,9 @@ ON_FEW_ROWS: dict[str, Any] = {
     "honest_fraction": 0.5,
     "min_samples_leaf": 3,
 }
-BALANCE = 0.05  # the least share of each arm that a split leaves on either side
+# The least share of each arm that a split leaves on either side. Noise favours cuts near an end,
+# which make a tree deep and slow.
+BALANCE = 0.125
 SMALL_FOREST = 50  # trees
 OTHER_COLUMNS = 50  # about the most that a tree draws from those that nothing speaks for
 
@@ -60,7 +62,9 @@ def effect_plan(n_rows: int, given: Plan, unset: Set[str]) -> Plan:
         return replace(
             given, subsampling=replace(given.subsampling, fraction=fraction), limits=plan.limits
         )
-    return plan if "n_estimators" in unset else replace(plan, n_trees=given.n_trees)
+    if "n_estimators" in unset:
+        return replace(plan, may_stop=True)
+    return replace(plan, n_trees=given.n_trees)
 
 
 def pilot_plan(shape: tuple[int, ...]) -> Plan:

@@ -122,6 +122,11 @@ class Problem:
         sums = terms if self.cluster is None else np.bincount(self.cluster, terms)
         return float(sums @ sums)
 
+    @property
+    def variance_of_mean(self) -> float:
+        """That of the best constant, if it is near 0. No fit can do better."""
+        return self.variance_of_sum(self.gradient) / self.hessian.sum() ** 2
+
     def slope(self, direction: np.ndarray) -> tuple[float, float]:
         """The best multiple of `direction`, and its standard error, which may be infinite."""
         information = float(self.hessian @ direction**2)

@@ -114,7 +114,7 @@ class Mixture:
 
         They make little of the trees' variance, and little beside the error that noise leaves.
         """
-        forest, values = self.forests[0], self._values[0]
+        forest, values = self.forests[-1], self._values[-1]
         splits = np.flatnonzero(forest.jump > 0)
         children = splits + forest.jump.take(splits) + np.arange(2)[:, None]
         moved = forest.cover.take(children) * (values.take(children) - values.take(splits)) ** 2

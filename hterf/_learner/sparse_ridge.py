@@ -115,9 +115,7 @@ def solve(
     for round_ in range(n_rounds):
         bare_precision, bare_score, noise = _Posterior(equations, prior).without_own_priors()
         precision, score = (bare_precision, bare_score) / (noise * groups.inflation)
-        # From just detectable up to all of the outcome's variance.
-        sizes = 2 * noise * max(equations.squares / noise / 2, 10) ** SIZE_POWERS
-        grid = profile * sizes.repeat(len(DECAYS))
+        grid = profile * (noise * _sizes(equations.squares / noise))
         joint = precision + ties.precision
 
         # These are (multiples, groups, shapes).
@@ -163,10 +161,18 @@ def solve(
     )
 
 
-def evidence_alone(equations: Equations, groups: Groups) -> float:
-    """The evidence with each group on its own, where like terms cannot hide each other."""
-    nothing = _first_prior(np.zeros(len(groups.roughness)), groups, NO_TIES)
-    return solve(equations, groups, NO_TIES, 1, nothing).evidence
+def evidence_alone(z: np.ndarray, groups: Groups, n_rows: int) -> float:
+    """The evidence with each group on its own, from each term's z. It needs no Gram matrix."""
+    grid = groups.profile * _sizes(n_rows)
+    factors = priors.log_factors(np.ones((1, len(z))), z[None], grid, groups.edges)
+    top = factors.max()
+    n_groups = len(groups.favoured) + groups.n_dropped
+    return float(top + np.log(np.exp(factors - top).sum() / N_SHAPES / n_groups))
+
+
+def _sizes(total: float) -> np.ndarray:
+    """(N_SHAPES,) from just detectable up to the `total` of squares, over the noise's variance."""
+    return (2 * max(total / 2, 10) ** SIZE_POWERS).repeat(len(DECAYS))
 
 
 def _first_prior(variances: np.ndarray, groups: Groups, ties: Ties) -> Prior:

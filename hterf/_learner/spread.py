@@ -54,25 +54,21 @@ def fit_spread(
 
     # Half of that variance is spread evenly, and half follows the rows' leverage.
     # Differences below SURE_Z standard errors of the average may have escaped notice.
-    local, of_average = variance / 2, _variance_of_average(robust)
-    floor = max(local, SURE_Z**2 * of_average - local, _variance_of_average(problem.less(fit)))
+    local, of_average = variance / 2, robust.variance_of_mean
+    floor = max(local, SURE_Z**2 * of_average - local, problem.less(fit).variance_of_mean)
     del robust, step, whole  # on many rows, the shape's fit is a peak of memory
     biases = [missed, _shape(learner, np.abs(moves)) * np.sqrt(local)]
     # Where rows say far less than the usual one does, so much larger differences escape notice.
     dearth = 1 / np.maximum(information / np.mean(information), LEAST_INFORMATION)
     doubt = np.sqrt(doubt**2 + SURE_Z**2 * of_average * np.maximum(dearth - 2, 0))
     if np.max(doubt) ** 2 > floor:
-        biases.append(fit_regression(learner, np.asarray(doubt), rough=True))
+        biases.append(fit_regression(learner, np.asarray(doubt), True, floor / 4))
     unseen = _unseen(learner, model, of_average)
     return Spread(
         float(floor * unit**2),
         Ensemble(trend=unseen).scaled(unit**2),
         tuple((bias * unit).model() for bias in biases if bias.parts or bias.constant),
     )
-
-
-def _variance_of_average(remaining: Problem) -> float:
-    return remaining.variance_of_sum(remaining.gradient) / remaining.hessian.sum() ** 2
 
 
 def _shape(learner: Learner, sizes: np.ndarray) -> Fit:

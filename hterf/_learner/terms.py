@@ -52,14 +52,21 @@ class Additive:
             return _dense_gram(
                 lambda some: self.features(X, rows[some], scale[some]), n_terms, others
             )
-        ends = accumulate((len(basis.heights) for basis in self.bases), initial=0)
-        parts = [(basis.heights.T, slice(*span)) for basis, span in zip(self.bases, pairwise(ends))]
+        spans = pairwise(self._spline_ends)
+        parts = [(basis.heights.T, slice(*span)) for basis, span in zip(self.bases, spans)]
 
         def by_term(by_spline: np.ndarray) -> np.ndarray:
             return np.concatenate([heights @ by_spline[span] for heights, span in parts])
 
         gram, sums = self._splines.gram(X, rows, scale**2, others * scale[:, None])
         return by_term(by_term(gram).T), by_term(sums)
+
+    def scores(self, X: np.ndarray, rows: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """(2, terms) sums of gradient x term, and about those of its squares."""
+        sums = np.split(self._splines.sums(X[rows], gradient), self._spline_ends[1:-1])
+        variances = np.concatenate([basis.covariance.diagonal() for basis in self.bases])
+        by_term = np.concatenate([own @ basis.heights for own, basis in zip(sums, self.bases)])
+        return np.array([by_term, variances * (gradient @ gradient)])
 
     def values(self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """For these rows, the sum of the terms times their coefficients."""
@@ -131,6 +138,10 @@ class Additive:
         return Splines([basis.grid for basis in self.bases])
 
     @cached_property
+    def _spline_ends(self) -> list[int]:
+        return [*accumulate((len(basis.heights) for basis in self.bases), initial=0)]
+
+    @cached_property
     def _spans(self) -> Sequence[slice]:
         return [slice(*ends) for ends in pairwise(accumulate(map(len, self.roughness), initial=0))]
 
@@ -160,6 +171,9 @@ class Modified(Additive):
         self, X: np.ndarray, rows: np.ndarray, scale: np.ndarray, others: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         return super().gram(X, rows, scale * self._modifier.values(X, rows, np.ones(1)), others)
+
+    def scores(self, X: np.ndarray, rows: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        return super().scores(X, rows, gradient * self._modifier.values(X, rows, np.ones(1)))
 
     def values(self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         return super().values(X, rows, coefficients) * self._modifier.values(X, rows, np.ones(1))
@@ -226,8 +240,19 @@ class Products:
         gram = np.vstack([gram, self.square @ gram])
         return np.column_stack([gram, gram @ self.square]), np.vstack([sums, self.square @ sums])
 
-    def values(self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    def scores(self, X: np.ndarray, rows: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         heights = self._heights(X, rows)
+        weighted, (first, second) = heights * gradient, np.transpose(self.pairs)
+        sums = np.array([weighted @ heights.T, weighted**2 @ heights.T**2])[:, first, second]
+        if self.square is None:
+            return sums
+        last = gradient * self._sum(heights, np.eye(len(self.columns))[-1])
+        return np.column_stack([sums, [last.sum(), last @ last]])
+
+    def values(self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        return self._sum(self._heights(X, rows), coefficients)
+
+    def _sum(self, heights: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         return np.einsum("ij,ij->j", self._form(coefficients) @ heights, heights)
 
     def trend(self, coefficients: np.ndarray) -> Trend:

@@ -60,6 +60,7 @@ class TrendFitter:
         self.screen = Screen(self.bases, grower, free_terms)
         n_folds = min(N_FOLDS, grower.units.count)
         self.folds = [np.flatnonzero(grower.fold == fold) for fold in range(n_folds)]
+        self.rows = np.arange(len(sample.X))  # of all the folds
         self._n_blocks, self._seed = len(grower.blocks), grower.next_seed()
 
     @cached_property
@@ -70,11 +71,12 @@ class TrendFitter:
             np.sort(generator.choice(rows, -(-len(rows) // self._n_blocks), replace=False))
             for rows in self.folds
         ]
+        rough.rows = np.sort(np.concatenate(rough.folds))
         return rough
 
     @property
     def n_rows(self) -> int:
-        return sum(map(len, self.folds))
+        return len(self.rows)
 
     def fit(
         self, problem: Problem, baseline: FittedTrend | None = None, n_modifiers: int = 0
@@ -100,7 +102,7 @@ class TrendFitter:
         remaining = problem.less(Fit(curves.in_sample(), 0, {}))
         if remaining.loss < NEGLIGIBLE:
             return
-        rows = np.sort(np.concatenate(self.rough.folds))
+        rows = self.rough.rows
         noise = remaining.variance_of_sum(remaining.gradient) / remaining.hessian.sum()
         noise = max(noise, NEGLIGIBLE)
         gradient, hessian = remaining.gradient[rows] / noise, remaining.hessian[rows] / noise
@@ -135,8 +137,9 @@ class TrendFitter:
         self, problem: Problem, curves: Solved[Additive], n_modifiers: int = 0
     ) -> FittedTrend:
         """Cross-fit the curves, and add each set of products of the strongest that beats chance."""
-        fit, bases = curves.cross_fitted(), curves.terms.bases
-        coefficients = curves.whole.coefficients
+        bases, coefficients = curves.terms.bases, curves.whole.coefficients
+        solutions = [*curves.folds, curves.whole] if curves.whole.evidence > 0 else []
+        fit = curves.cross_fitted() if solutions else problem.best_constant()
         columns = {basis.column for basis, used in zip(bases, curves.whole.used) if used > PROBABLE}
         for modifier in (None, *curves.terms.strongest(coefficients, columns)[:n_modifiers]):
             remaining = problem.less(fit)
@@ -151,11 +154,11 @@ class TrendFitter:
                 break
             n_dropped = len(self.bases) - 1 - len(terms.columns) if modifier else 0
             solved = self._solve(terms, remaining, columns, n_dropped)
-            if sparse_ridge.evidence_alone(solved.equations, solved.groups) > 0:
+            if solved.evidence_alone > 0:
                 step = remaining.step(solved.cross_fitted())
                 if step.z > PRODUCT_Z:
                     fit += step.forward()
-        readings = [curves.terms.by_column(each.reading) for each in (*curves.folds, curves.whole)]
+        readings = [curves.terms.by_column(each.reading) for each in solutions]
         jumps = [b for b, used in zip(bases, curves.whole.used) if b.is_jump and used > PROBABLE]
         return FittedTrend(fit, columns, curves.whole.evidence, readings, tuple(jumps))
 
@@ -173,7 +176,7 @@ class TrendFitter:
         favour = np.array([columns <= favoured for columns in terms.columns])
         groups = Groups(np.append(0, sizes.cumsum()), roughness, inflation, favour, n_dropped)
         ties = ties or [NO_TIES] * (len(self.folds) + 1)
-        return Solved(self, terms, groups, self._moments(terms, problem), ties)
+        return Solved(self, terms, groups, problem, ties)
 
     def _products(self, curves: Solved[Additive], side: np.ndarray | None) -> Products:
         """Columns that the screen dropped fill the spare places: they may act in products alone."""
@@ -246,7 +249,12 @@ class TrendFitter:
             shares[basis.column] = between.sum() / (x @ x + NEGLIGIBLE)
         return shares
 
-    def _moments(self, terms: Terms, problem: Problem) -> list[np.ndarray]:
+    def map_parts[Result](self, function: Callable[[np.ndarray], Result]) -> Iterator[Result]:
+        """On runs of the rows that are fitted to."""
+        runs = np.array_split(self.rows, -(-len(self.rows) // ROWS_PER_TASK))
+        return map_threads(function, runs, self.n_jobs, np.inf if len(runs) > 1 else 0)
+
+    def moments(self, terms: Terms, problem: Problem) -> list[np.ndarray]:
         """For each fold, the weighted products of (factor x terms, factor, outcome)."""
         n_terms = sum(map(len, terms.roughness))
         n_parts = min(TASKS_PER_FOLD, -(-len(self.folds[0]) // ROWS_PER_TASK))
@@ -273,8 +281,21 @@ class Solved[Terms: Additive | Products]:
     fitter: TrendFitter
     terms: Terms
     groups: Groups
-    moments: list[np.ndarray]  # of each fold
+    problem: Problem
     ties: list[Ties]  # without each fold and last from all the rows
+
+    @property
+    def evidence_alone(self) -> float:
+        """Against no term at all, with each group on its own: a quick look before any solving."""
+        fitter, gradient = self.fitter, self.problem.centered().gradient
+        scores = fitter.map_parts(lambda rows: self.terms.scores(fitter.X, rows, gradient[rows]))
+        sums, squares = sum(scores, np.zeros(1))
+        z = sums / np.sqrt(squares + NEGLIGIBLE)
+        return sparse_ridge.evidence_alone(z, self.groups, fitter.n_rows)
+
+    @cached_property
+    def moments(self) -> list[np.ndarray]:
+        return self.fitter.moments(self.terms, self.problem)
 
     @cached_property
     def total(self) -> np.ndarray:
