@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from hterf._causal.adjustment import Adjustment
-from hterf._causal.overlap import extrapolation, lacks_arm
+from hterf._causal.overlap import LEAST_UNEXPLAINED, extrapolation, lacks_arm
 from hterf._causal.propensity import fit_propensity, sharpened
 from hterf._causal.scores import OutcomeScores, Scores
 from hterf._causal.study import Study, Treatment
@@ -76,11 +76,11 @@ class Arms(Treatment):
             cluster=sample.cluster,
             residual=study.residual,
             effect=study.effects @ (levels[arm] - levels[versus]),
-            inflation=self.adjustment.inflation,
             bias=study.bias,
             factor=self.adjustment.among(side != 0, factor),
             variance=variance,
-            representer=self.adjustment.among(side != 0, factor / variance),
+            representer=factor / variance,
+            retained=self._retained,
             side=side,
             lacks_treated=self._lacking[arm],
             lacks_control=self._lacking[versus],
@@ -93,17 +93,28 @@ class Arms(Treatment):
         sample = self.sample
         flags = sample.arm[:, None] == np.arange(len(sample.treatments))
         representers = flags / np.maximum(self.propensity, NEVER)
+        representers /= np.average(representers, axis=0, weights=sample.weight) * self._retained
         return OutcomeScores(
             weight=sample.weight,
             cluster=sample.cluster,
             residual=study.residual,
-            inflation=self.adjustment.inflation,
             bias=study.bias,
             labels=sample.treatments,
             outcomes=study.baseline[:, None] + study.effects @ self.levels()[0].T,
-            representers=representers / np.average(representers, axis=0, weights=sample.weight),
+            representers=representers,
             available=~np.column_stack(self._lacking),
         )
+
+    @cached_property
+    def _retained(self) -> float:
+        """The share of a row's own effect that stays in its residual: 1 - 1 / k in cells of k."""
+        if not self.adjustment.blocks:
+            return 1.0
+        flags = self.sample.arm[:, None] == np.arange(len(self.sample.treatments))
+        factors = flags - self.propensity
+        weighted = self.sample.weight[:, None] * flags / np.maximum(self.propensity, NEVER)
+        kept = np.sum(weighted * self.adjustment.residual(factors)) / np.sum(weighted * factors)
+        return float(max(kept, LEAST_UNEXPLAINED))
 
     @cached_property
     def _lacking(self) -> list[np.ndarray]:

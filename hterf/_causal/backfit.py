@@ -69,7 +69,7 @@ def _backfit(centering: Centering, plan: Plan, intervals: bool) -> Fitted:
             spread = fit_spread(learner, problem, effect.fit, pilot, unit, doubt, information)
         terms.append(Term((effect.fit * unit).model(), spread))
     study, outcomes = centering.study(values), None
-    terms = [widened(each, study.bias) for each in terms]
+    terms = [*map(widened, terms, np.hypot(study.bias, study.unlearned).tolist())]
     if levels := treatment.levels():
         baseline, y = centering.baseline.fit * unit + mean, treatment.sample.y
         if stratifies(treatment.sample):  # the centering held each stratum out whole

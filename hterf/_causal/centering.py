@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,11 @@ from hterf._causal.adjustment import Adjustment, stratifies
 from hterf._causal.screening import MOST_ROWS
 from hterf._causal.study import Study, Treatment
 from hterf._forest.targets import Scale
-from hterf._learner.effect import fit_pilot, rough_trend
+from hterf._learner.effect import LEAST_Z, fit_pilot, rough_trend
 from hterf._learner.external import cross_fit
 from hterf._learner.learner import Learner
 from hterf._learner.mean import Mean, fit_mean, fit_on_columns, fit_regression
-from hterf._learner.problem import NEGLIGIBLE, Fit, Problem
+from hterf._learner.problem import NEGLIGIBLE, Fit, Problem, kept_share
 from hterf._scoring.forest import Cells
 
 WILD = 4  # mean absolute residuals, or 3.2 deviations of normal noise
@@ -56,8 +57,28 @@ class Centering:
         residual = unit * (self.outcome - np.vecdot(treatment.factors, effects))
         # Unlike the fitted baseline, this holds what the adjustment took off the residual.
         baseline = treatment.sample.y - unit * np.vecdot(treatment.terms, effects) - residual
-        bias = unit * treatment.adjustment.bias
-        return Study(treatment, baseline, unit * effects, residual, bias)
+        unlearned, bias = self._between_levels(residual)
+        bias = float(np.hypot(bias, unit * treatment.adjustment.bias))
+        return Study(treatment, baseline, unit * effects, residual, bias, unlearned)
+
+    def _between_levels(self, residual: np.ndarray) -> tuple[np.ndarray, float]:
+        """(J,) how far each effect varies between fixed effects' cells unlearned, and its bias.
+
+        Cells count in an average as their treatment varies. Few rows hide how it does, so the
+        bias may reach the product of the two unknown deviations.
+        """
+        treatment, sample = self.treatment, self.treatment.sample
+        variances, bias = np.zeros(treatment.terms.shape[1]), 0.0
+        for block, term in product(
+            treatment.adjustment.levels.fixed_effects, range(len(variances))
+        ):
+            weighted = sample.weight * (factor := treatment.factors[:, term])
+            variance, error = block.slope_variance(weighted * residual, weighted * factor)
+            variance = max(variance, 0) * kept_share(variance / error, LEAST_Z)
+            variances[term] += variance
+            if sample.propensity is None:
+                bias = max(bias, variance * block.unknown_share(treatment.terms[:, term]))
+        return np.sqrt(variances), bias**0.5
 
 
 def center(
@@ -115,11 +136,11 @@ def center(
         if len(adjustment.blocks) > len(treatment.adjustment.blocks):
             treatment = treatment.adjusted(adjustment)
     built_in = outcome_model is None and sample.propensity is None
-    if built_in and not (rough or treatment.adjustment.blocks):
+    if built_in and not rough and all(block.is_grid for block in adjustment.blocks):
         bias = _diffuse_bias(learner, treatment, baseline.fit, noise)
         effects -= bias
-        doubt = max(treatment.adjustment.bias, 2 * float(np.abs(bias).max()))
-        treatment = replace(treatment, adjustment=replace(treatment.adjustment, bias=doubt))
+        doubt = max(adjustment.bias, (1 if adjustment.blocks else 2) * float(np.abs(bias).max()))
+        treatment = replace(treatment, adjustment=replace(adjustment, bias=doubt))
     outcome = treatment.adjustment.residual(noise) + np.vecdot(treatment.factors, effects)
     learner = effect_learner(learner, treatment.adjustment)
     return Centering(learner, treatment, scale, baseline, outcome, pilots)
@@ -146,7 +167,7 @@ def _diffuse_bias(
 
     The baseline's squared error is the noise's variance times the leverage, which shows in how
     far the model lies from its held-out values. About half of that error is noise, which confounds
-    nothing, and so is all that wild rows add. The result is a guess, so twice it is an error too.
+    nothing, and so is all that wild rows add. The result is a guess, and so an error too.
     """
     rows = slice(None, None, 1 + len(noise) // MOST_ROWS)
     weight, held_out = learner.sample.weight[rows], baseline.held_out[rows]

@@ -8,9 +8,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.optimize import isotonic_regression
 
 from hterf._causal.dose_basis import LEAST_CURVES, MASS, Bend, DoseBasis
+from hterf._causal.dose_spread import DoseSpread
 from hterf._causal.overlap import extrapolation, lacks_arm
 from hterf._causal.scores import OutcomeScores, Scores
 from hterf._causal.study import Center, Study, Treatment
@@ -20,8 +20,7 @@ from hterf._learner.effect import SURE_Z
 from hterf._learner.learner import Learner
 from hterf._learner.logistic import fit_probability
 from hterf._learner.mean import fit_regression
-from hterf._learner.problem import Fit, Problem, Step
-from hterf._learner.spread import LEAST_INFORMATION
+from hterf._learner.problem import Fit, Problem, kept_share
 from hterf._scoring.forest import Cells
 from hterf._scoring.outcomes import offsets_at
 
@@ -51,7 +50,7 @@ class Dose(Treatment):
 
     scale: Scale
     mean: Fit  # of the standardised dose given x
-    squares: Fit  # the mean square of the first factor, given x
+    spread: DoseSpread  # about that mean
     mass: Mass | None
     bend: Bend | None = None  # the later terms
 
@@ -61,10 +60,10 @@ class Dose(Treatment):
         scale = Scale.of(sample.dose, sample.weight)
         dose = scale.standardise(sample.dose)
         mean = fit_regression(learner, dose)
-        squares = fit_regression(learner, (dose - mean.held_out) ** 2, rough=True)
+        spread = DoseSpread.fit(learner, dose - mean.held_out)
         terms, loadings = dose[:, None], np.array([[1 / scale.unit]])
         factors, mass = terms - mean.held_out[:, None], Mass.find(learner, sample.dose)
-        return cls(sample, terms, factors, loadings, scale, mean, squares, mass)
+        return cls(sample, terms, factors, loadings, scale, mean, spread, mass)
 
     def __post_init__(self) -> None:
         unexplained = np.average(self.factors[:, 0] ** 2, weights=self.sample.weight)
@@ -101,29 +100,7 @@ class Dose(Treatment):
     @cached_property
     def variance(self) -> np.ndarray:
         """(n,) of the first factor, given x."""
-        return self._calibrated(self.squares.held_out)
-
-    def _calibrated(self, squares: np.ndarray) -> np.ndarray:
-        """Least squares orders the rows well, but errs as much on small variances as on large."""
-        return np.maximum(np.interp(squares, *self._calibration), self._least_variance)
-
-    @cached_property
-    def _calibration(self) -> tuple[np.ndarray, np.ndarray]:
-        """In bins of the fitted variance, its mean, and the rising fit to the true mean square."""
-        fitted, weight = self.squares.held_out, self.sample.weight
-        edges = np.quantile(fitted, np.linspace(0, 1, int(np.cbrt(len(fitted))) + 1)[1:-1])
-        cell = np.unique(edges.searchsorted(fitted), return_inverse=True)[1]
-        total, centers, squares = (
-            np.bincount(cell, weight * each) for each in (1, fitted, self._departures**2)
-        )
-        return centers / total, isotonic_regression(squares / total, weights=total).x
-
-    @cached_property
-    def _least_variance(self) -> float:
-        """A small part of the usual one, which the largest few doses have no say in."""
-        squares = self._departures**2
-        squares = np.minimum(squares, np.quantile(squares, 1 - 10 * RARE))
-        return float(LEAST_INFORMATION * np.average(squares, weights=self.sample.weight))
+        return self.spread.variance(self.spread.size.held_out)
 
     @property
     def _departures(self) -> np.ndarray:
@@ -132,7 +109,7 @@ class Dose(Treatment):
     @cached_property
     def unvaried(self) -> np.ndarray:
         """(n,) bool: all comparable rows get one dose, so they show no slope."""
-        fixed = self.variance <= self._least_variance
+        fixed = self.variance <= self.spread.fixed
         if self.mass is None:
             return fixed
         varied = self._doses != self.mass.dose
@@ -200,6 +177,7 @@ class Dose(Treatment):
             cluster=self.sample.cluster,
             residual=study.residual,
             inflation=self.adjustment.inflation,
+            bias=study.bias,
             labels=tuple(np.atleast_1d(np.asarray(doses)).tolist()),
             outcomes=study.baseline[:, None] + study.effects @ at_doses,
             representers=representers,
@@ -221,9 +199,9 @@ class Dose(Treatment):
     def beyond(self, X: np.ndarray, doses: Sequence[float]) -> np.ndarray:
         """(rows, doses) how far each dose lies beyond those that such encoded rows get."""
         cells = Cells.of(X, self.sample.schema.n_levels)
-        mean, squares = (fit.model().predict(cells, None) for fit in (self.mean, self.squares))
+        mean, size = (fit.model().predict(cells, None) for fit in (self.mean, self.spread.size))
         wanted = self.scale.standardise(np.array(doses, float))
-        return self._beyond(mean, self._calibrated(squares), wanted)
+        return self._beyond(mean, self.spread.variance(size), wanted)
 
     def _beyond(self, mean: np.ndarray, variance: np.ndarray, doses: np.ndarray) -> np.ndarray:
         least, most = np.quantile(self._departures / np.sqrt(self.variance), [RARE, 1 - RARE])
@@ -249,6 +227,6 @@ class Dose(Treatment):
             distance = np.abs(self._doses - dose)
             near = distance <= np.partition(distance, n_near - 1)[n_near - 1]
             problem = Problem(study.residual, 1.0 * near, self.sample.weight, self.sample.cluster)
-            step = Step(problem.constant(1), *problem.slope(np.ones(len(near))))
-            sizes.append(step.slope * step.kept(SURE_Z))
+            mean, error = problem.slope(np.ones(len(near)))
+            sizes.append(mean * kept_share(mean / error, SURE_Z))
         return np.array(sizes)

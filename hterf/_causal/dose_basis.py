@@ -16,6 +16,7 @@ from scipy.special import chdtrc, logsumexp, ndtri
 from hterf._causal.screening import FALSE_ALARMS
 from hterf._forest.targets import Scale
 from hterf._input.sample import Sample
+from hterf._learner.effect import SURE_Z
 from hterf._learner.learner import Learner
 from hterf._learner.problem import NEGLIGIBLE
 
@@ -102,6 +103,10 @@ class DoseBasis:
         problems = (learner.problem(residual, np.ascontiguousarray(curve)) for curve in curves.T)
         z = np.array([learner.trends.screen.z_scores(each) for each in problems])
         while len(shapes) < MOST_BENDS and (found := _varying(z, shapes)):
+            # Where x moves the dose, a few rows in the tails can pass that test together.
+            problem = learner.problem(residual, curves @ found[0]).centered()
+            if problem.step(learner.trends.rough.fit(problem).fit).z < SURE_Z:
+                break
             shapes.append(found[0])
             n_curves = max(n_curves, found[1] + 2)
         return Bend(self.heights[:, 1:] @ np.transpose(shapes), n_curves) if shapes else None

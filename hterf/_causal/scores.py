@@ -55,6 +55,7 @@ class Scores(_ByRow):
     outcome_gap: float | None = None  # see `Treatment`
     # For arms alone.
     chances: np.ndarray | None = None  # (n, 2) propensities of the control and the treated arm
+    retained: float = 1.0  # the share of a row's effect that the adjustment left in its residual
     control_outcome: np.ndarray | None = None  # fitted without the row
     # With an instrument, an average is that of `reduced_form` over that of `first_stage`.
     reduced_form: Scores | None = None
@@ -118,7 +119,7 @@ class Scores(_ByRow):
         """Weights for the target population, and for each side made to resemble it.
 
         The average effect is population . effect + (treated - control) . residual. The first sums
-        to 1. So do the others for arms; for a dose, to 1 over the gap between the sides' doses.
+        to 1. The others sum to 1 over `retained`, or over the gap between the sides' doses.
         """
         # The target's density is the sample's times `tilt`; `member` is unbiased for that given x.
         tilt: np.ndarray | float = 1.0
@@ -133,7 +134,7 @@ class Scores(_ByRow):
         upper, lower = resembling * (self.side > 0), resembling * (self.side < 0)
         for shares in (population, upper, lower):
             shares /= shares.sum()
-        gap = 1.0 if self.chances is not None else (upper - lower) @ self.factor
+        gap = self.retained if self.chances is not None else (upper - lower) @ self.factor
         return population, upper / gap, lower / gap
 
 

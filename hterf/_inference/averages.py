@@ -135,7 +135,7 @@ def mean_outcome(scores: OutcomeScores, position: int) -> Statistic:
     if unmatched > MAX_UNMATCHED_SHARE:
         raise NotEstimable(f"{unmatched:.0%} of the rows have no comparable row that got it")
     value, shifts = weighted_mean(scores.values[:, position], weight, cluster)
-    allowance = unmatched**2 * row_variance(scores, scores.outcomes[:, position])
+    allowance = scores.bias**2 + unmatched**2 * row_variance(scores, scores.outcomes[:, position])
     if scores.unseen is not None:
         allowance += np.average(scores.unseen, weights=weight) ** 2
     if scores.interpolation_errors:

@@ -141,6 +141,11 @@ class Problem:
         return Step(direction, *self.slope(direction.held_out))
 
 
+def kept_share(z: float, least_z: float) -> float:
+    """1 - (least_z / z)^2, or 0: a weight that rises smoothly with the evidence."""
+    return 1 - (least_z / max(abs(z), least_z)) ** 2
+
+
 @dataclass(frozen=True, eq=False)
 class Step:
     """A centered direction in which a fit might move, and the held-out evidence for it."""
@@ -154,8 +159,7 @@ class Step:
         return self.slope / self.error
 
     def kept(self, least_z: float) -> float:
-        """1 - (least_z / z)^2, or 0: a weight that rises smoothly with the evidence."""
-        return 1 - (least_z / max(abs(self.z), least_z)) ** 2
+        return kept_share(self.z, least_z)
 
     def beyond(self, least_z: float) -> Fit:
         """The step, with its slope shrunk by that weight."""

@@ -28,7 +28,7 @@ class Screen:
 
     def __init__(self, bases: list[Basis], grower: Grower, free_terms: int) -> None:
         self.bases, self.grower, self.free_terms = bases, grower, free_terms
-        self.widths = np.array([len(basis.roughness) for basis in bases])
+        self.widths = np.array([len(basis.roughness) for basis in bases], np.intp)
         self.selective = self.widths.sum() > free_terms
 
     def chosen(self, problem: Problem, favoured: Set[int]) -> list[Basis]:

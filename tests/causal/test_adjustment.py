@@ -210,3 +210,35 @@ def test_a_panel_of_stores_and_dates_gives_the_slope_of_fixed_effects(instrument
             dose = dose + (level + noise) / 2
         average = forest.fit(X, 2 * level - dose + noise, dose, **more).average_effect()
         assert abs(average.estimate + 1) < 3 * average.std_error < 0.12
+
+
+def customers(n_rows_each, seed=0):
+    """An id that is both a column and the cluster, each one's level, and a generator."""
+    rng, customer = np.random.default_rng(seed), np.arange(4000) // n_rows_each
+    X = pd.DataFrame({"customer": pd.Categorical(customer)})
+    return X, customer, rng.normal(size=4000)[customer], rng
+
+
+def test_fixed_effects_of_two_rows_do_not_shrink_a_subgroup_toward_the_average():
+    X, customer, level, rng = customers(2)
+    treated, keen = rng.random((2, 4000)) < 0.5
+    y = level + treated * np.where(keen, 1, -1) + rng.normal(size=4000)
+    forest = CausalForest(20, random_state=0).fit(X, y, treated, groups=customer)
+    for found, truth in [
+        (forest.average_effect(subset=keen), 1),
+        (forest.evaluate_policy(keen).gain, 0.5),
+    ]:
+        assert abs(found.estimate - truth) < 3 * found.std_error < 0.3
+
+
+@pytest.mark.parametrize("confounding", [0, 1])
+def test_intervals_allow_for_effects_that_vary_between_small_cells(confounding):
+    X, customer, level, rng = customers(8)
+    treated = rng.random(4000) < expit(confounding * (np.tanh(level) - 0.7))
+    y = level + treated * (1 + level) + rng.normal(size=4000)
+    forest = CausalForest(20, random_state=0).fit(X, y, treated, groups=customer)
+    lower, upper = forest.predict_interval(X).T
+    assert 0.88 < np.mean((lower < 1 + level) & (1 + level < upper)) < 0.995
+    average = forest.average_effect()
+    assert average.lower < 1 + level.mean() < average.upper
+    assert average.std_error < (0.3 if confounding else 0.1)

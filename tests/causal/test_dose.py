@@ -150,15 +150,19 @@ def test_residuals_are_weighted_to_cancel_errors_that_follow_the_mean_dose():
     assert np.mean(weights * dose * mean) == pytest.approx(0, abs=0.15)  # unweighted, 1
 
 
-@pytest.mark.parametrize("jitter", [0, 0.05])
-def test_rows_whose_doses_hardly_vary_lack_overlap_whatever_their_dose(jitter):
+def test_rows_whose_doses_are_fixed_lack_overlap_whatever_their_dose():
     region = (DRAW * 40).astype(int)
     tested, regions = region % 2 == 0, pd.DataFrame({"region": pd.Categorical(region)})
-    dose = region / 20 + np.where(tested, 1, jitter) * X[:, 0]
-    forest = DoseForest(30, random_state=0).fit(regions, (2 - tested) * dose + NOISE, dose)
+
+    def fit_regions(jitter):
+        dose = region / 20 + np.where(tested, 1, jitter) * CHANCE
+        return DoseForest(30, random_state=0).fit(regions, (2 - tested) * dose + NOISE, dose)
+
+    forest, average = fit_regions(0), fit_regions(0.05).average_effect()
     with pytest.raises(ValueError, match="doses overlap too little"):
         forest.average_effect()
     assert forest.average_effect(subset=tested).estimate == pytest.approx(1, abs=0.08)
+    assert average.lower < 1.5 < average.upper
 
 
 def test_rows_whose_doses_vary_little_count_in_the_average():
@@ -207,3 +211,27 @@ def test_a_group_without_a_rare_event_has_no_sure_slope():
     forest = fit(DRAW, expit(1.7 * NOISE) < 0.004 + 0.02 * DRAW)
     groups = forest.average_effect(by=np.arange(3000) % 30).values()
     assert np.mean([each.lower < 0.015 < each.upper for each in groups]) > 0.9
+
+
+def test_a_line_whose_slope_and_dose_share_a_column_does_not_bend():
+    n_bent = 0
+    for seed in range(8):
+        x, departure, noise = np.random.default_rng(seed).normal(size=(3, 2000))
+        dose = x + departure
+        forest = DoseForest(30, random_state=0).fit(x[:, None], x + (1 + x) * dose + noise, dose)
+        n_bent += "bends" in str(forest.summary())
+    assert n_bent <= 1
+
+
+def test_a_cheap_products_prices_vary_as_much_as_a_dear_ones():
+    cheap = X[:, 0] > 0
+    level = np.where(cheap, 10, 100)
+    price = level * (0.7 + 0.6 * DRAW)
+    forest = DoseForest(30, random_state=0).fit(cheap[:, None], NOISE - 5 * price / level, price)
+    assert forest.average_effect(subset=cheap).estimate == pytest.approx(-0.5, abs=0.05)
+    assert forest.average_effect().estimate == pytest.approx(-0.275, abs=0.03)
+
+
+def test_a_response_needs_no_column_that_varies():
+    forest = DoseForest(10, random_state=0).fit(np.ones((3000, 1)), 8 * DRAW**2 + NOISE, DRAW)
+    assert_allclose(means(forest, [0.1, 0.5, 0.9]), [0.08, 2, 6.48], atol=0.15)

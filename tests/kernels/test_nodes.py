@@ -35,6 +35,12 @@ def test_shrink_keeps_a_share_of_each_step_from_the_root():
     assert_allclose(part, [0, -0.5, 0.75, -0.5, -0.5, 1, -1, 0, 0, -0.1, 0.1])
 
 
+def test_a_child_with_almost_no_information_hardly_leaves_its_parent():
+    raw = np.array([[0, 100], [0, 100], [1e6, 1e-12]])
+    jump, no_fading = np.array([1, 0, 0], np.int32), np.zeros(1, np.uint8)
+    assert_allclose(shrink(jump, raw, np.zeros(1), no_fading, np.ones(1))[:, 0], [0, 0, 1e-6])
+
+
 @pytest.mark.parametrize("price", [0, 5, 12, 21, 23, 100])
 def test_prune_finds_the_most_profitable_subtrees(price):
     def profit(splits):

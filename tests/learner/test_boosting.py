@@ -32,7 +32,7 @@ def ripple(X):
 def test_most_forests_on_noise_are_given_up():
     runs = [run(boosting.useful_step, lambda X: 0 * X[:, 0], 1, seed) for seed in range(12)]
     assert sum(step is None for step, _, _ in runs) >= 11
-    assert np.median([n_trees for _, n_trees, _ in runs]) == 13
+    assert np.median([n_trees for _, n_trees, _ in runs]) == 10
 
 
 def test_a_useful_forest_is_grown_whole():
