@@ -110,12 +110,7 @@ def center(
     if not rough:
         outcome = noise + np.vecdot(treatment.factors, effects)
         first = Centering(learner, treatment, scale, baseline, outcome, [])
-        # What a first term takes from a single arm, all the others would have to give back.
-        for term in range(1, effects.shape[1]):
-            effects[:, term] = rough_trend(learner, first.problem(term, effects), baseline).held_out
-        for term in range(effects.shape[1]):
-            pilots.append(fit_pilot(learner, first.problem(term, effects), baseline))
-            effects[:, term] = pilots[-1].held_out
+        pilots = _pilots(first, effects)
         del first, baseline, noise, outcome  # on many rows, the next fit is a peak of memory
         baseline, noise = fit_baseline(effects, rough=False)
 
@@ -144,6 +139,22 @@ def center(
     outcome = treatment.adjustment.residual(noise) + np.vecdot(treatment.factors, effects)
     learner = effect_learner(learner, treatment.adjustment)
     return Centering(learner, treatment, scale, baseline, outcome, pilots)
+
+
+def _pilots(rough: Centering, effects: np.ndarray) -> list[Fit]:
+    """A pilot for each term, whose values replace those in `effects`.
+
+    What the first term takes from a single arm, all the others would have to give back. So they
+    get trends before it, and those that had one get another after it.
+    """
+    pilots: dict[int, Fit] = {}
+    later = range(1, effects.shape[1])
+    for term in (*later, 0, *later):
+        if term not in pilots or pilots[term].parts:
+            fit = rough_trend if term else fit_pilot
+            pilots[term] = fit(rough.learner, rough.problem(term, effects), rough.baseline)
+            effects[:, term] = pilots[term].held_out
+    return [pilots[term] for term in sorted(pilots)]
 
 
 def _within_levels(

@@ -27,7 +27,7 @@ from hterf._forest.sorting import SortedBlock, Summary, sort_block
 from hterf._input.sample import Sample
 from hterf._kernels.nodes import depths, sum_children
 from hterf._scoring.forest import Cells, Forest
-from hterf._scoring.threads import configured_jobs, map_threads, worth_sharing
+from hterf._scoring.threads import configured_jobs, map_threads, standing_helpers, worth_sharing
 from hterf._splitter import Criterion
 from hterf._tree import TreeGrower
 
@@ -249,7 +249,7 @@ def open_grower(
         quiet = None if verbose is None else not verbose
     delay = SECONDS_BEFORE_PROGRESS if verbose is None else 0
     bar = Progress(total=0, unit="tree", desc="hterf", delay=delay, disable=quiet, leave=False)
-    with bar, one_blas_thread():
+    with bar, one_blas_thread(), standing_helpers(n_jobs):
         yield Grower(sample, seed, configured_jobs(n_jobs), bar)
 
 

@@ -147,8 +147,11 @@ def solve(
         means = (response * ties.score).sum(axis=0) * (1 + variances * bare_precision)
         tied = weights.sum(axis=(1, 2)) + ties.imagined
         prior = Prior(means * (variances > 0), variances, chances, tied / tied.sum())
+        total = np.exp(top - top.max()) @ likelihood[:, :-1].sum(axis=1) + 1e-300
+        evidence = float(top.max() + np.log(total / N_SHAPES / (len(top) + groups.n_dropped)))
+        if round_ and evidence < 0:  # further rounds would only shrink what is not used
+            break
     marginal = top + np.log((likelihood * chances).sum(axis=1))
-    total = np.exp(top - top.max()) @ likelihood[:, :-1].sum(axis=1) + 1e-300
     coefficients = _Posterior(equations, prior).coefficients
     # A term that explains so small a share of one row's noise would only slow the model.
     coefficients *= coefficients**2 * equations.gram.diagonal() > LEAST_SHRINKAGE * noise
@@ -157,7 +160,7 @@ def solve(
         prior,
         Reading(precision, score, marginal),
         used=1 - posterior[:, -1],
-        evidence=float(top.max() + np.log(total / N_SHAPES / (len(top) + groups.n_dropped))),
+        evidence=evidence,
     )
 
 

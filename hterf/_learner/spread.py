@@ -72,9 +72,11 @@ def fit_spread(
 
 
 def _shape(learner: Learner, sizes: np.ndarray) -> Fit:
-    """A trend through the sizes, with a mean square of 1."""
+    """Curves through the sizes, with a mean square of 1. They need no held-out values."""
     center, unit = scale = Scale.of(sizes, learner.sample.weight)
-    shape = learner.trends.rough.fit(learner.problem(scale.standardise(sizes))).fit * unit + center
+    problem = learner.problem(scale.standardise(sizes))
+    curves = learner.trends.rough.curves(problem)
+    shape = (curves.fitted() if curves else problem.constant(0)) * unit + center
     return shape * (1 / (np.sqrt(np.mean(shape.held_out**2)) or np.inf))
 
 

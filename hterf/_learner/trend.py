@@ -330,12 +330,19 @@ class Solved[Terms: Additive | Products]:
             for solution, own in zip(self.folds, self.moments)
         ]
         held_out = self.fitter.values(self.terms, coefficients, constants)
-        constant = _constant(self.whole, self.total[-2])
-        return Fit.of(Ensemble(constant, self.terms.trend(self.whole.coefficients)), held_out)
+        return Fit.of(self._model(), held_out)
+
+    def fitted(self) -> Fit:
+        """With values that are not held out."""
+        return Fit.of(self._model(), self.in_sample())
 
     def in_sample(self) -> np.ndarray:
         constant = _constant(self.whole, self.total[-2])
         return self.fitter.values(self.terms, [self.whole.coefficients], [constant])
+
+    def _model(self) -> Ensemble:
+        constant = _constant(self.whole, self.total[-2])
+        return Ensemble(constant, self.terms.trend(self.whole.coefficients))
 
 
 def _constant(solution: Solution, sums: np.ndarray) -> float:

@@ -4,9 +4,14 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from numbers import Integral
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 # A container's CPU time and the period that it is for: in cgroup v2, and in v1.
 QUOTA_FILES = (
@@ -16,6 +21,8 @@ QUOTA_FILES = (
 
 # Tree walks in one piece of a batch: long enough to pay for a thread, short enough for Ctrl-C.
 LEAST_WORK, MOST_WORK = 1 << 15, 1 << 22
+
+_helpers = ContextVar["Executor | None"]("helpers", default=None)
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -67,12 +74,13 @@ def map_threads[Item, Result](
 
     Unless that is small, the calling thread only waits, so that it can be interrupted.
     """
-    if not worth_sharing(work):
+    if not worth_sharing(work) or (work < MOST_WORK and thread_count(n_jobs) == 1):
         yield from map(function, items)
         return
-    from concurrent.futures import ThreadPoolExecutor  # slow to import, and one row needs none
-
-    pool = ThreadPoolExecutor(thread_count(n_jobs))
+    if work < MOST_WORK and (helpers := _helpers.get()):
+        yield from _beside(helpers, function, items)
+        return
+    pool = _pool(thread_count(n_jobs))
     try:
         # The first thread starts the others. Started from here, while this core is still busy,
         # one of them would often wait some milliseconds on the first one's core.
@@ -80,6 +88,34 @@ def map_threads[Item, Result](
         pool.shutdown()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+@contextmanager
+def standing_helpers(n_jobs: int | None) -> Iterator[None]:
+    """Keep threads for many brief jobs. Starting new ones would cost a job what they save."""
+    with _pool(max(thread_count(n_jobs) - 1, 1)) as pool, _helpers.set(pool):
+        yield
+
+
+def _beside[Item, Result](
+    helpers: Executor, function: Callable[[Item], Result], items: Iterable[Item]
+) -> list[Result]:
+    """The helpers take the items from the first, and the calling thread from the last."""
+    waiting = [(item, helpers.submit(function, item)) for item in items]
+    own = []
+    try:
+        while waiting and waiting[-1][1].cancel():
+            own.append(function(waiting.pop()[0]))
+        return [future.result() for _, future in waiting] + own[::-1]
+    finally:
+        for _, future in waiting:
+            future.cancel()
+
+
+def _pool(n_threads: int) -> Executor:
+    from concurrent.futures import ThreadPoolExecutor  # slow to import, and one row needs none
+
+    return ThreadPoolExecutor(n_threads)
 
 
 def share_rows(
