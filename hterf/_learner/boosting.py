@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import count
 from operator import attrgetter
 
 import numpy as np
@@ -63,16 +64,16 @@ def useful_step(grower: Grower, problem: Problem, plan: Plan) -> Step | None:
 def _probed(
     grower: Grower, problem: Problem, plan: Plan, evidence: Callable[[Mixture], float]
 ) -> Mixture:
-    """Two small batches of trees each show whether to grow more, and how deep."""
+    """One or two small batches of trees show whether to grow more, and how deep."""
     target, seed, n_rows = target_of(problem), grower.next_seed(), len(problem.outcome)
     n_probing, numbers = max(plan.n_trees // 5, LEAST_PROBING), range(plan.n_trees)
-    probes = numbers[:n_probing], numbers[n_probing : 2 * n_probing], numbers[2 * n_probing :]
+    probe = numbers[:n_probing]
     least = plan.limits.min_split
     n_splitting = plan.subsampling.sizes(n_rows // len(grower.blocks))[1]
     coarse = max(int(COARSEST * n_splitting), least)
     # A baseline is seldom faint, and an honest forest's signal often is.
     trees, min_split = Shrunken.none(n_rows), coarse if plan.subsampling.honest_fraction else least
-    for look, probe in enumerate(filter(None, probes), 1):
+    for look in count(1):
         plan = replace(plan, limits=replace(plan.limits, min_split=min_split))
         for some in batches(probe, max(LEAST_TREES, LEAVES_IN_MEMORY // n_rows)):
             grown = grower.grow_some(target, plan, seed, some)
@@ -81,12 +82,14 @@ def _probed(
             else:
                 trees = trees.joined(problem, OutOfBag(grower, grown, grown.forest.value))
         mixture = Mixture(grower, problem, trees)
-        if probe.stop == plan.n_trees or evidence(mixture) <= look * PROBE_Z:
+        if probe.stop == plan.n_trees or (z := evidence(mixture)) <= look * PROBE_Z:
             break
         if min_split == least:
             min_split = max(min(mixture.finest_split(), coarse), least)
         elif min_split == coarse and 2 * mixture.finest_split() < 3 * coarse:
             min_split = least  # the finest splits mattered, so finer ones may
+        is_settled = look > 1 or (z > FOREST_Z and min_split > least)
+        probe = numbers[probe.stop : None if is_settled else 2 * n_probing]
     return mixture
 
 

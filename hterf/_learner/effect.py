@@ -67,7 +67,9 @@ def fit_effect(
     smooth, plan = with_shapes(robust, trend.fit, shapes), halved(plan)
     trust = min(max(step.z - FOREST_Z, 0), 1)
     del step, trend  # memory peaks in boosting
-    smooth = boost(learner.grower, robust, smooth, plan, BOOSTING_ROUNDS)
+    # With nothing yet to build on, boosting would only repeat the main forest's test.
+    n_rounds = BOOSTING_ROUNDS if smooth.parts or trust else 0
+    smooth = boost(learner.grower, robust, smooth, plan, n_rounds)
     # On many rows the main forest has few trees, and further steps make up for them.
     n_rounds = min(len(learner.grower.blocks) - 1, FOREST_ROUNDS) if trust else 0
     forest = boost(learner.grower, robust, forest, plan, n_rounds)

@@ -57,12 +57,14 @@ def fit_spread(
     local, of_average = variance / 2, robust.variance_of_mean
     floor = max(local, SURE_Z**2 * of_average - local, problem.less(fit).variance_of_mean)
     del robust, step, whole  # on many rows, the shape's fit is a peak of memory
-    biases = [missed, _shape(learner, np.abs(moves)) * np.sqrt(local)]
+    shape = _curves(learner, np.abs(moves))
+    shape *= np.sqrt(local) / (np.sqrt(np.mean(shape.held_out**2)) or np.inf)
+    biases = [missed, shape]
     # Where rows say far less than the usual one does, so much larger differences escape notice.
     dearth = 1 / np.maximum(information / np.mean(information), LEAST_INFORMATION)
-    doubt = np.sqrt(doubt**2 + SURE_Z**2 * of_average * np.maximum(dearth - 2, 0))
-    if np.max(doubt) ** 2 > floor:
-        biases.append(fit_regression(learner, np.asarray(doubt), True, floor / 4))
+    doubts = np.sqrt(doubt**2 + SURE_Z**2 * of_average * np.maximum(dearth - 2, 0))
+    if np.max(doubts) ** 2 > floor:
+        biases.append(fit_regression(learner, doubts, True, floor / 4))
     unseen = _unseen(learner, model, of_average)
     return Spread(
         float(floor * unit**2),
@@ -71,13 +73,12 @@ def fit_spread(
     )
 
 
-def _shape(learner: Learner, sizes: np.ndarray) -> Fit:
-    """Curves through the sizes, with a mean square of 1. They need no held-out values."""
+def _curves(learner: Learner, sizes: np.ndarray) -> Fit:
+    """An additive trend through them, which needs no held-out values."""
     center, unit = scale = Scale.of(sizes, learner.sample.weight)
     problem = learner.problem(scale.standardise(sizes))
     curves = learner.trends.rough.curves(problem)
-    shape = (curves.fitted() if curves else problem.constant(0)) * unit + center
-    return shape * (1 / (np.sqrt(np.mean(shape.held_out**2)) or np.inf))
+    return (curves.fitted() if curves else problem.constant(0)) * unit + center
 
 
 def _unseen(learner: Learner, model: Ensemble, of_average: float) -> Trend:

@@ -1,6 +1,6 @@
 """The sets of terms that a trend is fitted on: curves of one column, and products of two."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, combinations, pairwise
@@ -14,7 +14,7 @@ from hterf._scoring.trend import Trend
 
 MOST_FACTORS = 12
 # With fewer terms for each column, or fewer rows, a dense product is quicker than two-way tables.
-TERMS_FOR_TABLES, ROWS_FOR_TABLES = 4, 1500
+TERMS_FOR_TABLES, ROWS_FOR_TABLES = 4, 400
 CELLS_PER_CHUNK = 1 << 16
 LEAST_CHUNK = 512  # rows
 
@@ -109,14 +109,9 @@ class Additive:
             if size and basis.column in columns
         ]
 
-    def curves(
-        self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray
-    ) -> Iterator[tuple[Basis, np.ndarray, np.ndarray]]:
-        """The strongest bases, each with its (k, rows) components and the sum that was fitted."""
-        for size, basis, part in self._by_size(coefficients)[:MOST_FACTORS]:
-            if size:
-                components = Additive([basis]).features(X, rows, np.ones(len(rows)))
-                yield basis, components, part @ components
+    def largest(self, coefficients: np.ndarray) -> list[tuple[Basis, np.ndarray]]:
+        """The strongest bases, each with its coefficients."""
+        return [each[1:] for each in self._by_size(coefficients)[:MOST_FACTORS]]
 
     def by_column(self, reading: Reading) -> Readings:
         spans = zip(self.bases, self._spans, reading.evidence[:, None])

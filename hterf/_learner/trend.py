@@ -29,6 +29,7 @@ TASKS_PER_FOLD = 4  # at most; fixed, so that the order of sums does not depend 
 PRODUCTS_PER_WALK = 256  # so many in a Gram matrix take about as long as a walk down a tree
 ROUNDS, FOLD_ROUNDS = 5, 1  # a fold starts from the prior that all the rows gave
 PRODUCT_Z = 2.0
+ROUGH_EVIDENCE = 2.0  # a rough trend has no use for products with a lower log Bayes factor
 PROBABLE = 0.8  # the posterior chance of a curve at which a column counts as used
 
 Terms = TypeVar("Terms", bound=Additive | Products)
@@ -107,9 +108,12 @@ class TrendFitter:
         noise = max(noise, NEGLIGIBLE)
         gradient, hessian = remaining.gradient[rows] / noise, remaining.hessian[rows] / noise
         least = 1 + np.log(len(self.bases))  # for the choice of the column
-        for basis, components, own in curves.terms.curves(self.X, rows, curves.whole.coefficients):
-            if not basis.grid.n_levels and len(basis.grid.knots) > 2:
-                x, partial = self.X[rows, basis.column], gradient + hessian * own
+        for basis, part in curves.terms.largest(curves.whole.coefficients):
+            # A step that could pass has already left a clear curve.
+            is_sure = basis.deviation(part) ** 2 * hessian.sum() > least
+            if is_sure and not basis.grid.n_levels and len(basis.grid.knots) > 2:
+                components = Additive([basis]).features(self.X, rows, np.ones(len(rows)))
+                x, partial = self.X[rows, basis.column], gradient + hessian * (part @ components)
                 if jump := best_jump(basis, x, components, partial, hessian, least):
                     yield jump
 
@@ -154,7 +158,7 @@ class TrendFitter:
                 break
             n_dropped = len(self.bases) - 1 - len(terms.columns) if modifier else 0
             solved = self._solve(terms, remaining, columns, n_dropped)
-            if solved.evidence_alone > 0:
+            if solved.evidence_alone > (0 if n_modifiers else ROUGH_EVIDENCE):
                 step = remaining.step(solved.cross_fitted())
                 if step.z > PRODUCT_Z:
                     fit += step.forward()
