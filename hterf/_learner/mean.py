@@ -30,7 +30,7 @@ def fit_mean(learner: Learner, problem: Problem, rough: bool = False, tolerance:
     """
     shape = learner.sample.X.shape
     trends = learner.trends
-    trend = trends.rough.fit(problem) if rough else trends.fit_with_jumps(problem, MODIFIERS)
+    trend = trends.rough.fit(problem) if rough else trends.fit(problem, n_modifiers=MODIFIERS)
     plan, n_forests = focused_on(baseline_plan(shape), trend.columns), FORESTS
     if rough:
         plan, n_forests = narrowed(halved(plan), trend.columns, shape[1]), ROUGH_FORESTS

@@ -82,24 +82,23 @@ class TrendFitter:
     def fit(
         self, problem: Problem, baseline: FittedTrend | None = None, n_modifiers: int = 0
     ) -> FittedTrend:
-        """An effect's trend learns from the `baseline`'s where to look, and for what shape."""
-        curves = self.curves(problem, baseline)
+        """An effect's trend learns from the `baseline`'s where to look, and for what shape.
+
+        One without modifiers is a rough one, and seeks no jumps.
+        """
+        jumps = baseline.jumps if baseline else ()
+        curves = self.curves(problem, baseline, jumps)
         if curves is None:
             return FittedTrend(problem.best_constant(), set(), -np.inf, [])
+        if n_modifiers and (
+            own := [*self._jumps(problem, curves, {jump.column for jump in jumps})]
+        ):
+            curves = self.curves(problem, baseline, [*jumps, *own]) or curves
         return self.completed(problem, curves, n_modifiers)
 
-    def fit_with_jumps(self, problem: Problem, n_modifiers: int) -> FittedTrend:
-        """For a baseline. An effect's trend is offered its jumps, and seeks none of its own:
-        their places would be fitted to the very rows that judge them.
-        """
-        curves = self.curves(problem)
-        if curves is None:
-            return self.fit(problem)
-        if jumps := [*self._jumps(problem, curves)]:
-            curves = self.curves(problem, jumps=jumps) or curves
-        return self.completed(problem, curves, n_modifiers)
-
-    def _jumps(self, problem: Problem, curves: Solved[Additive]) -> Iterator[Basis]:
+    def _jumps(
+        self, problem: Problem, curves: Solved[Additive], known: Set[int]
+    ) -> Iterator[Basis]:
         remaining = problem.less(Fit(curves.in_sample(), 0, {}))
         if remaining.loss < NEGLIGIBLE:
             return
@@ -111,7 +110,8 @@ class TrendFitter:
         for basis, part in curves.terms.largest(curves.whole.coefficients):
             # A step that could pass has already left a clear curve.
             is_sure = basis.deviation(part) ** 2 * hessian.sum() > least
-            if is_sure and not basis.grid.n_levels and len(basis.grid.knots) > 2:
+            is_ordered = not basis.grid.n_levels and len(basis.grid.knots) > 2
+            if is_sure and is_ordered and basis.column not in known:
                 components = Additive([basis]).features(self.X, rows, np.ones(len(rows)))
                 x, partial = self.X[rows, basis.column], gradient + hessian * (part @ components)
                 if jump := best_jump(basis, x, components, partial, hessian, least):
@@ -126,7 +126,6 @@ class TrendFitter:
             return None
         favoured = baseline.columns if baseline else set()
         chosen = self.screen.chosen(remaining, favoured | self._confirmed)
-        jumps = baseline.jumps if baseline else jumps
         terms = Additive([*self._confined(chosen, problem.side), *jumps])
         ties = None
         if baseline and baseline.readings and problem.side is not None:
