@@ -133,8 +133,9 @@ def center(
     built_in = outcome_model is None and sample.propensity is None
     if built_in and not rough and all(block.is_grid for block in adjustment.blocks):
         bias = _diffuse_bias(learner, treatment, baseline.fit, noise)
+        bias /= 2 if adjustment.blocks else 1  # a grid has taken a part of it
         effects -= bias
-        doubt = max(adjustment.bias, (1 if adjustment.blocks else 2) * float(np.abs(bias).max()))
+        doubt = max(adjustment.bias, 2 * float(np.abs(bias).max()))
         treatment = replace(treatment, adjustment=replace(adjustment, bias=doubt))
     outcome = treatment.adjustment.residual(noise) + np.vecdot(treatment.factors, effects)
     learner = effect_learner(learner, treatment.adjustment)
@@ -178,7 +179,7 @@ def _diffuse_bias(
 
     The baseline's squared error is the noise's variance times the leverage, which shows in how
     far the model lies from its held-out values. About half of that error is noise, which confounds
-    nothing, and so is all that wild rows add. The result is a guess, and so an error too.
+    nothing, and so is all that wild rows add. The result is a guess, so twice it is an error too.
     """
     rows = slice(None, None, 1 + len(noise) // MOST_ROWS)
     weight, held_out = learner.sample.weight[rows], baseline.held_out[rows]
