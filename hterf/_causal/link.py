@@ -45,6 +45,7 @@ def fit_bounded_effect(
     fit, grown = link.fit_ratio(lambda ratio: fit_effect(learner, ratio, mean, pilot, plan, shapes))
     # A model is a sum, so what the multipliers add to g is copied by a regression.
     added = link.level + (link.multiplier(link.power) - 1) * fit.held_out
+    del link, variance  # on many rows, that regression is a peak of memory
     if added.var() > NEGLIGIBLE:
         tolerance = problem.centered().variance_of_mean / 4
         fit += replace(fit_regression(learner, added, tolerance=tolerance), held_out=added)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import count
 from operator import attrgetter
 
 import numpy as np
@@ -11,7 +10,6 @@ import numpy as np
 from hterf._forest.grow import Grower, Grown, Plan, Target, batches
 from hterf._forest.out_of_bag import OutOfBag, OutOfFold
 from hterf._forest.targets import difference_target, mean_target
-from hterf._learner.plans import LEAST_TREES
 from hterf._learner.problem import NEGLIGIBLE, Fit, Problem, Step
 from hterf._learner.shrinkage import Mixture, Shrunken
 from hterf._splitter import Criterion
@@ -21,14 +19,15 @@ CRITERION = Criterion.PRECISION
 FOREST_Z = 2.7
 PROBE_Z = 1.0  # for each fifth of the trees: a forest that passes FOREST_Z almost always does
 LEAST_PROBING = 10  # trees
-LEAVES_IN_MEMORY = 1 << 24  # trees x rows
+LEAVES_IN_MEMORY, LEAST_BATCH = 1 << 22, 4  # trees x rows; and trees
 COARSEST = 1 / 16  # a node with this share of a tree's rows is always searched
 
 
 def target_of(problem: Problem) -> Target:
     """Nodes will hold (estimate of f, effective rows). Two sides are weighted by |factor|."""
     if problem.side is None:  # gradient over hessian, weighted by the hessian
-        hessian = np.maximum(problem.hessian, NEGLIGIBLE)
+        if (hessian := problem.hessian).min() < NEGLIGIBLE:
+            hessian = np.maximum(hessian, NEGLIGIBLE)
         # A gradient's variance is the noise's times weight x hessian. Times the mean hessian, an
         # effective row tells as much as an average one, which is what shrinkage assumes.
         variance = problem.weight * hessian * hessian.mean()
@@ -67,15 +66,15 @@ def _probed(
     """One or two small batches of trees show whether to grow more, and how deep."""
     target, seed, n_rows = target_of(problem), grower.next_seed(), len(problem.outcome)
     n_probing, numbers = max(plan.n_trees // 5, LEAST_PROBING), range(plan.n_trees)
-    probe = numbers[:n_probing]
+    probe, look = numbers[:n_probing], 1
     least = plan.limits.min_split
     n_splitting = plan.subsampling.sizes(n_rows // len(grower.blocks))[1]
     coarse = max(int(COARSEST * n_splitting), least)
     # A baseline is seldom faint, and an honest forest's signal often is.
     trees, min_split = Shrunken.none(n_rows), coarse if plan.subsampling.honest_fraction else least
-    for look in count(1):
+    while True:
         plan = replace(plan, limits=replace(plan.limits, min_split=min_split))
-        for some in batches(probe, max(LEAST_TREES, LEAVES_IN_MEMORY // n_rows)):
+        for some in batches(probe, max(LEAST_BATCH, LEAVES_IN_MEMORY // n_rows)):
             grown = grower.grow_some(target, plan, seed, some)
             if plan.subsampling.by_block:
                 trees = trees.joined(problem, OutOfFold.filled(grower, grown, target))
@@ -83,14 +82,15 @@ def _probed(
                 trees = trees.joined(problem, OutOfBag(grower, grown, grown.forest.value))
         mixture = Mixture(grower, problem, trees)
         if probe.stop == plan.n_trees or (z := evidence(mixture)) <= look * PROBE_Z:
-            break
+            return mixture
         if min_split == least:
             min_split = max(min(mixture.finest_split(), coarse), least)
         elif min_split == coarse and 2 * mixture.finest_split() < 3 * coarse:
             min_split = least  # the finest splits mattered, so finer ones may
+        del mixture  # it has a value for each row
         is_settled = look > 1 or (z > FOREST_Z and min_split > least)
         probe = numbers[probe.stop : None if is_settled else 2 * n_probing]
-    return mixture
+        look += 1
 
 
 def boost(

@@ -79,9 +79,12 @@ class Problem:
 
     def less(self, fit: Fit) -> Problem:
         """The problem that remains after a fit."""
-        remaining = replace(self, outcome=self.outcome - self.factor * fit.held_out)
-        vars(remaining)["hessian"] = self.hessian  # the same, so it is computed and kept once
-        return remaining
+        return self._with_outcome(self.outcome - self.factor * fit.held_out)
+
+    def _with_outcome(self, outcome: np.ndarray) -> Problem:
+        other = replace(self, outcome=outcome)
+        vars(other)["hessian"] = self.hessian  # the same, so it is computed and kept once
+        return other
 
     def constant(self, value: float) -> Fit:
         return Fit(np.full(len(self.outcome), float(value)), value, {})
@@ -111,7 +114,7 @@ class Problem:
             cut = np.sqrt((rest / (count - np.arange(len(rest)))).min())
             if cut**2 >= largest[0]:
                 break
-            robust = replace(self, outcome=self.outcome.clip(fitted - cut, fitted + cut))
+            robust = self._with_outcome(self.outcome.clip(fitted - cut, fitted + cut))
         return robust
 
     def inner(self, one: Fit, other: Fit) -> float:

@@ -62,9 +62,11 @@ def fit_spread(
     biases = [missed, shape]
     # Where rows say far less than the usual one does, so much larger differences escape notice.
     dearth = 1 / np.maximum(information / np.mean(information), LEAST_INFORMATION)
-    doubts = np.sqrt(doubt**2 + SURE_Z**2 * of_average * np.maximum(dearth - 2, 0))
-    if np.max(doubts) ** 2 > floor:
-        biases.append(fit_regression(learner, doubts, True, floor / 4))
+    unnoticed = SURE_Z * np.sqrt(of_average * np.maximum(dearth - 2, 0))
+    if np.max(doubt) ** 2 > floor:
+        biases.append(fit_regression(learner, np.hypot(doubt, unnoticed), True, floor / 4))
+    elif np.max(unnoticed) ** 2 > floor:
+        biases.append(_curves(learner, unnoticed))
     unseen = _unseen(learner, model, of_average)
     return Spread(
         float(floor * unit**2),

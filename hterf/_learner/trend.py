@@ -61,7 +61,6 @@ class TrendFitter:
         self.screen = Screen(self.bases, grower, free_terms)
         n_folds = min(N_FOLDS, grower.units.count)
         self.folds = [np.flatnonzero(grower.fold == fold) for fold in range(n_folds)]
-        self.rows = np.arange(len(sample.X))  # of all the folds
         self._n_blocks, self._seed = len(grower.blocks), grower.next_seed()
 
     @cached_property
@@ -72,12 +71,11 @@ class TrendFitter:
             np.sort(generator.choice(rows, -(-len(rows) // self._n_blocks), replace=False))
             for rows in self.folds
         ]
-        rough.rows = np.sort(np.concatenate(rough.folds))
         return rough
 
     @property
     def n_rows(self) -> int:
-        return len(self.rows)
+        return sum(map(len, self.folds))
 
     def fit(
         self, problem: Problem, baseline: FittedTrend | None = None, n_modifiers: int = 0
@@ -102,7 +100,7 @@ class TrendFitter:
         remaining = problem.less(Fit(curves.in_sample(), 0, {}))
         if remaining.loss < NEGLIGIBLE:
             return
-        rows = self.rough.rows
+        rows = np.sort(np.concatenate(self.rough.folds))
         noise = remaining.variance_of_sum(remaining.gradient) / remaining.hessian.sum()
         noise = max(noise, NEGLIGIBLE)
         gradient, hessian = remaining.gradient[rows] / noise, remaining.hessian[rows] / noise
@@ -254,7 +252,8 @@ class TrendFitter:
 
     def map_parts[Result](self, function: Callable[[np.ndarray], Result]) -> Iterator[Result]:
         """On runs of the rows that are fitted to."""
-        runs = np.array_split(self.rows, -(-len(self.rows) // ROWS_PER_TASK))
+        rows = np.sort(np.concatenate(self.folds), kind="stable")
+        runs = np.array_split(rows, -(-len(rows) // ROWS_PER_TASK))
         return map_threads(function, runs, self.n_jobs, np.inf if len(runs) > 1 else 0)
 
     def moments(self, terms: Terms, problem: Problem) -> list[np.ndarray]:

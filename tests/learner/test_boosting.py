@@ -7,7 +7,7 @@ from hterf._forest.grow import open_grower
 from hterf._input.sample import regression_sample
 from hterf._learner import boosting, shrinkage
 from hterf._learner.plans import baseline_plan
-from hterf._learner.problem import Problem
+from hterf._learner.problem import Fit, Problem
 
 
 def run(step, truth, noise, seed=0):
@@ -52,3 +52,12 @@ def test_small_splits_are_spared_at_little_cost(monkeypatch, truth, noise, share
     full_error, all_nodes = error_and_nodes()
     assert n_nodes <= share * all_nodes
     assert error < 1.1 * full_error
+
+
+@pytest.mark.parametrize(("known", "n_trees"), [(0, 50), (1, 10)])
+def test_a_forest_is_cut_short_only_if_a_rival_has_all_that_it_shows(known, n_trees):
+    def beside_rival(grower, problem, plan):
+        rival = Fit(known * (box(grower.sample.X) - 0.25), 0, {})
+        return boosting.forest_step(grower, problem, plan, rival)
+
+    assert run(beside_rival, box, 1)[1] in (n_trees, min(2 * n_trees, 50))

@@ -53,7 +53,7 @@ def no_trend(trends, problem, mean, n_modifiers=0):
         ("fit_trend", no_trend, lambda X: X[:, 8] - X[:, 9]),
         ("with_shapes", lambda _, fit, __: fit, lambda X: 0.1 * many_columns(X)),
         ("forest_share", lambda *_: 0.0, box),
-        ("BOOSTING_ROUNDS", 0, lambda X: 5 * (box(X) + np.sign(X[:, 8]) + X[:, 9])),
+        ("BOOSTING_ROUNDS", 0, lambda X: 5 * (box(X) + box(-X[:, 3:]) + X[:, 8] + X[:, 9])),
     ],
 )
 def test_each_step_lowers_the_error_of_the_effect_that_it_is_for(name, nothing, truth, monkeypatch):
@@ -66,4 +66,4 @@ def test_each_step_lowers_the_error_of_the_effect_that_it_is_for(name, nothing, 
 
     with_step = error()
     monkeypatch.setattr(effect, name, nothing)
-    assert with_step < 0.85 * error()
+    assert with_step < 0.75 * error()

@@ -17,7 +17,7 @@ def jumps(y, X=X):
     sample = regression_sample(X, y)
     with open_grower(sample, 0, 1) as grower:
         problem = Problem(sample.y, np.ones(len(y)), sample.weight, None)
-        return trend.TrendFitter(grower).fit_with_jumps(problem, 0).jumps
+        return trend.TrendFitter(grower).fit(problem, n_modifiers=1).jumps
 
 
 @pytest.mark.parametrize("missing", [0, 0.1])
@@ -34,13 +34,14 @@ def test_a_smooth_curve_has_none(shape):
 
 
 @pytest.mark.slow
-def test_the_baselines_jump_sharpens_the_effect(monkeypatch):
+@pytest.mark.parametrize("in_baseline", [0.5, 0])
+def test_a_jump_sharpens_the_effect(in_baseline, monkeypatch):
     def error():
         errors = []
         for seed in range(6):
             rng = np.random.default_rng(seed)
             treated, effect = rng.random(2000) < 0.5, 0.8 * (X[:, 0] > 0.3) + np.tanh(X[:, 1]) / 2
-            y = treated * effect + rng.normal(size=2000)
+            y = (treated - 0.5 + in_baseline) * effect + rng.normal(size=2000)
             fitted = CausalForest(50, random_state=0).fit(X, y, treated).predict(X)
             errors.append(np.mean((fitted - effect) ** 2))
         return np.mean(errors)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from hterf._forest.grow import open_grower
 from hterf._input.sample import regression_sample
 from hterf._learner.problem import Problem
-from hterf._learner.terms import Products
+from hterf._learner.terms import Additive, Products
 from hterf._learner.trend import TrendFitter
 from hterf._scoring.forest import Cells
 from hterf._scoring.trend import Curve, Trend
@@ -116,3 +116,15 @@ def test_one_odd_row_sets_no_height_of_its_own(rare):
     with open_grower(sample, 0, 1) as grower:
         fitted = TrendFitter(grower).fit(Problem(y, np.ones(200), sample.weight, None))
     assert fitted.fit.model().predict(Cells(X[:1], None), 1) < 3
+
+
+def test_the_quick_scores_of_products_are_those_of_their_terms():
+    rng = np.random.default_rng(0)
+    X, gradient, rows = rng.normal(size=(300, 4)), rng.normal(size=300), np.arange(300)
+    with open_grower(regression_sample(X, gradient), 0, 1) as grower:
+        curves = Additive(TrendFitter(grower).bases)
+    products = curves.products(rng.normal(size=sum(map(len, curves.roughness))), set())
+    terms = np.array([products.values(X, rows, one) for one in np.eye(len(products.columns))])
+    assert_allclose(products.scores(X, rows, gradient), [terms @ gradient, terms**2 @ gradient**2])
+    features = curves.features(X, rows, np.ones(300))
+    assert_allclose(curves.scores(X, rows, gradient)[0], features @ gradient, atol=1e-9)
