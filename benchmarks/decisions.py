@@ -12,7 +12,7 @@ import argparse
 import numpy as np
 from joblib import Parallel, delayed
 from report import duration, hardware, print_header, print_row, timed
-from scipy.special import expit
+from scipy import special
 
 import hterf
 
@@ -73,7 +73,7 @@ def null_trial(design, seed, n_rows=600):
     """The arguments of `fit`, for a constant effect."""
     rng = np.random.default_rng([NULLS.index(design), seed])
     X, noise = rng.normal(size=(n_rows, 4)), rng.normal(size=n_rows)
-    chance = {"confounded": expit(0.8 * X[:, 1]), "heavy tails": 0.3, "rare events": 0.3}
+    chance = {"confounded": special.expit(0.8 * X[:, 1]), "heavy tails": 0.3, "rare events": 0.3}
     treated, extra = rng.random(n_rows) < chance.get(design, 0.5), {}
     if design == "heavy tails":  # revenue: mostly 0, and lognormal where it is not
         noise = (rng.random(n_rows) < 0.2) * np.exp(2 + X[:, 0] / 2 + 1.5 * noise)
@@ -83,7 +83,7 @@ def null_trial(design, seed, n_rows=600):
         noise += 0.5 * rng.normal(size=18)[cluster]
     y = X[:, 1] + np.sin(2 * X[:, 2]) + treated + noise
     if design == "rare events":
-        y = rng.random(n_rows) < 0.06 * expit(2 * X[:, 1]) + 0.02 * treated
+        y = rng.random(n_rows) < 0.06 * special.expit(2 * X[:, 1]) + 0.02 * treated
     return {"X": X, "y": y, "treatment": treated, **extra}
 
 
