@@ -349,10 +349,11 @@ class Solved[Terms: Additive | Products]:
 
 def _constant(solution: Solution, sums: np.ndarray) -> float:
     """The intercept, from the factor's row of the moments."""
-    return float((sums[-1] - sums[:-2] @ solution.coefficients) / sums[-2])
+    return float((sums[-1] - sums[:-2] @ solution.coefficients) / max(sums[-2], NEGLIGIBLE))
 
 
 def _equations(moments: np.ndarray, n_rows: int) -> Equations:
-    centered = moments - np.outer(moments[-2], moments[-2]) / moments[-2, -2]
+    information = max(moments[-2, -2], NEGLIGIBLE)  # one fold may hold all of it
+    centered = moments - np.outer(moments[-2], moments[-2]) / information
     squares = max(centered[-1, -1], NEGLIGIBLE * n_rows)
-    return Equations(centered[:-2, :-2], centered[:-2, -1], squares, n_rows, moments[-2, -2])
+    return Equations(centered[:-2, :-2], centered[:-2, -1], squares, n_rows, information)

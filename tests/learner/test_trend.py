@@ -128,3 +128,10 @@ def test_the_quick_scores_of_products_are_those_of_their_terms():
     assert_allclose(products.scores(X, rows, gradient), [terms @ gradient, terms**2 @ gradient**2])
     features = curves.features(X, rows, np.ones(300))
     assert_allclose(curves.scores(X, rows, gradient)[0], features @ gradient, atol=1e-9)
+
+
+def test_one_fold_may_hold_all_the_information():
+    X, y = np.random.default_rng(0).normal(size=(2, 200, 1))
+    with open_grower(regression_sample(X, y[:, 0]), 0, 1) as grower:
+        problem = Problem(5 * X[:, 0] + y[:, 0], 1.0 * (grower.fold == 0), np.ones(200), None)
+        assert np.isfinite(TrendFitter(grower).fit(problem).fit.held_out).all()
