@@ -93,7 +93,8 @@ class Arms(Treatment):
         sample = self.sample
         flags = sample.arm[:, None] == np.arange(len(sample.treatments))
         representers = flags / np.maximum(self.propensity, NEVER)
-        representers /= np.average(representers, axis=0, weights=sample.weight) * self._retained
+        representers /= np.average(representers, axis=0, weights=sample.weight)
+        representers /= np.reshape(self._retained, (-1, 1))
         return OutcomeScores(
             weight=sample.weight,
             cluster=sample.cluster,
@@ -106,15 +107,21 @@ class Arms(Treatment):
         )
 
     @cached_property
-    def _retained(self) -> float:
-        """The share of a row's own effect that stays in its residual: 1 - 1 / k in cells of k."""
+    def _retained(self) -> np.ndarray | float:
+        """(n,) the share of a row's effect that stays in its residual: 1 - 1 / k in a cell of k.
+
+        All are scaled to what the rows show, since cells that lack an arm keep nothing.
+        """
         if not self.adjustment.blocks:
             return 1.0
+        share = np.ones(len(self.terms))
+        for block in self.adjustment.fixed_effects:
+            share *= 1 - 1 / np.maximum(np.bincount(block.cell), 2)[block.cell]
         flags = self.sample.arm[:, None] == np.arange(len(self.sample.treatments))
         factors = flags - self.propensity
         weighted = self.sample.weight[:, None] * flags / np.maximum(self.propensity, NEVER)
-        kept = np.sum(weighted * self.adjustment.residual(factors)) / np.sum(weighted * factors)
-        return float(max(kept, LEAST_UNEXPLAINED))
+        kept = np.vecdot(weighted, self.adjustment.residual(factors)) @ (1 / share)
+        return share * max(kept / np.sum(weighted * factors), LEAST_UNEXPLAINED)
 
     @cached_property
     def _lacking(self) -> list[np.ndarray]:

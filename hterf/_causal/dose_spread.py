@@ -11,7 +11,7 @@ from hterf._learner.mean import fit_regression
 from hterf._learner.problem import NEGLIGIBLE, Fit
 from hterf._learner.spread import LEAST_INFORMATION
 
-MOST_EXPLAINED = 0.2  # of departures that are real, and not the error of the dose's fitted mean
+MOST_EXPLAINED = 0.04  # of departures that are real, and not the error of the dose's fitted mean
 
 
 @dataclass(frozen=True, eq=False)

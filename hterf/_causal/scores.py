@@ -55,7 +55,7 @@ class Scores(_ByRow):
     outcome_gap: float | None = None  # see `Treatment`
     # For arms alone.
     chances: np.ndarray | None = None  # (n, 2) propensities of the control and the treated arm
-    retained: float = 1.0  # the share of a row's effect that the adjustment left in its residual
+    retained: np.ndarray | float = 1.0  # the share of a row's effect that is left in its residual
     control_outcome: np.ndarray | None = None  # fitted without the row
     # With an instrument, an average is that of `reduced_form` over that of `first_stage`.
     reduced_form: Scores | None = None
@@ -119,7 +119,7 @@ class Scores(_ByRow):
         """Weights for the target population, and for each side made to resemble it.
 
         The average effect is population . effect + (treated - control) . residual. The first sums
-        to 1. The others sum to 1 over `retained`, or over the gap between the sides' doses.
+        to 1. So do the others, until they are divided by `retained`, or by the gap between doses.
         """
         # The target's density is the sample's times `tilt`; `member` is unbiased for that given x.
         tilt: np.ndarray | float = 1.0

@@ -19,9 +19,9 @@ ON_FEW_ROWS: dict[str, Any] = {
     "honest_fraction": 0.5,
     "min_samples_leaf": 3,
 }
-# The least share of each arm that a split leaves on either side. Noise favours cuts near an end,
-# which make a tree deep and slow.
-BALANCE = 0.125
+# The least share of each arm that a split leaves on either side. More would make trees quicker to
+# grow, but keep them from splitting on a rare flag.
+BALANCE = 0.05
 SMALL_FOREST = 50  # trees
 OTHER_COLUMNS = 50  # about the most that a tree draws from those that nothing speaks for
 

@@ -242,3 +242,14 @@ def test_intervals_allow_for_effects_that_vary_between_small_cells(confounding):
     average = forest.average_effect()
     assert average.lower < 1 + level.mean() < average.upper
     assert average.std_error < (0.3 if confounding else 0.1)
+
+
+def test_small_cells_beside_large_ones_keep_their_own_effect():
+    rng = np.random.default_rng(0)
+    store = np.append(np.arange(2400) // 3, 800 + np.arange(3000) // 50)
+    small, level, treated = store < 800, rng.normal(size=860)[store], rng.random(5400) < 0.5
+    y = level + treated * np.where(small, 3, 1) + rng.normal(size=5400)
+    X = pd.DataFrame({"store": pd.Categorical(store)})
+    forest = CausalForest(20, random_state=0).fit(X, y, treated, groups=store)
+    for rows, truth in [(small, 3), (~small, 1)]:
+        assert forest.average_effect(subset=rows).estimate == pytest.approx(truth, abs=0.15)

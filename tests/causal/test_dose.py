@@ -235,3 +235,10 @@ def test_a_cheap_products_prices_vary_as_much_as_a_dear_ones():
 def test_a_response_needs_no_column_that_varies():
     forest = DoseForest(10, random_state=0).fit(np.ones((3000, 1)), 8 * DRAW**2 + NOISE, DRAW)
     assert_allclose(means(forest, [0.1, 0.5, 0.9]), [0.08, 2, 6.48], atol=0.15)
+
+
+def test_rows_that_follow_a_price_list_lack_overlap():
+    listed = X[:, 0] > 0.5
+    dose = np.where(listed, X[:, 1].round(1), CHANCE)
+    with pytest.raises(ValueError, match="doses overlap too little"):
+        fit(dose, (1 + 2 * listed) * dose + NOISE).average_effect()

@@ -53,7 +53,7 @@ def no_trend(trends, problem, mean, n_modifiers=0):
         ("fit_trend", no_trend, lambda X: X[:, 8] - X[:, 9]),
         ("with_shapes", lambda _, fit, __: fit, lambda X: 0.1 * many_columns(X)),
         ("forest_share", lambda *_: 0.0, box),
-        ("BOOSTING_ROUNDS", 0, lambda X: 5 * (box(X) + box(-X[:, 3:]) + X[:, 8] + X[:, 9])),
+        ("BOOSTING_ROUNDS", 0, lambda X: 5 * (box(X) + X[:, 3:].sum(axis=1))),
     ],
 )
 def test_each_step_lowers_the_error_of_the_effect_that_it_is_for(name, nothing, truth, monkeypatch):
@@ -67,3 +67,12 @@ def test_each_step_lowers_the_error_of_the_effect_that_it_is_for(name, nothing, 
     with_step = error()
     monkeypatch.setattr(effect, name, nothing)
     assert with_step < 0.75 * error()
+
+
+def test_an_effect_within_a_rare_flag_is_found():
+    rng = np.random.default_rng(0)
+    X, w = rng.random((20_000, 5)), rng.random(20_000) < 0.5
+    X[:, 0] = X[:, 0] < 0.08
+    truth = 3 * X[:, 0] * (np.abs(X[:, 1] - 0.5) < 0.2)
+    forest = CausalForest(random_state=0).fit(X, w * truth + rng.normal(size=20_000), w)
+    assert np.mean((forest.predict(X) - truth) ** 2) < 0.008
