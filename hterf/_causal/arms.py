@@ -91,8 +91,7 @@ class Arms(Treatment):
 
     def outcome_scores(self, study: Study, doses: Sequence[float] | None) -> OutcomeScores:
         sample = self.sample
-        flags = sample.arm[:, None] == np.arange(len(sample.treatments))
-        representers = flags / np.maximum(self.propensity, NEVER)
+        representers = self._flags / np.maximum(self.propensity, NEVER)
         representers /= np.average(representers, axis=0, weights=sample.weight)
         representers /= np.reshape(self._retained, (-1, 1))
         return OutcomeScores(
@@ -106,6 +105,11 @@ class Arms(Treatment):
             available=~np.column_stack(self._lacking),
         )
 
+    @property
+    def _flags(self) -> np.ndarray:
+        """(n, K) bool, set in each row's own arm."""
+        return self.sample.arm[:, None] == np.arange(len(self.sample.treatments))
+
     @cached_property
     def _retained(self) -> np.ndarray | float:
         """(n,) the share of a row's effect that stays in its residual: 1 - 1 / k in a cell of k.
@@ -117,9 +121,8 @@ class Arms(Treatment):
         share = np.ones(len(self.terms))
         for block in self.adjustment.fixed_effects:
             share *= 1 - 1 / np.maximum(np.bincount(block.cell), 2)[block.cell]
-        flags = self.sample.arm[:, None] == np.arange(len(self.sample.treatments))
-        factors = flags - self.propensity
-        weighted = self.sample.weight[:, None] * flags / np.maximum(self.propensity, NEVER)
+        factors = self._flags - self.propensity
+        weighted = self.sample.weight[:, None] * self._flags / np.maximum(self.propensity, NEVER)
         kept = np.vecdot(weighted, self.adjustment.residual(factors)) @ (1 / share)
         return share * max(kept / np.sum(weighted * factors), LEAST_UNEXPLAINED)
 

@@ -121,15 +121,10 @@ def center(
         baseline, noise = fit_baseline(effects, rough)
     if adjustment.too_fine:  # trees can put their cuts where a grid cannot
         noise = noise - fit_on_columns(learner, noise, adjustment.too_fine).held_out
-    treatment, n_levels = treatment.adjusted(adjustment), 0
-    while outcome_model is None and n_levels < (n_levels := len(adjustment.levels.blocks)):
-        within = partial(_within_levels, learner, adjustment)
-        noise = within(y - np.vecdot(treatment.terms, effects), noise)
-        treatment = treatment.recentered(within)
-        # The noise that this took away may have hidden a further block.
-        adjustment = adjustment.extended(treatment.sample, treatment.factors, noise, seed)
-        if len(adjustment.blocks) > len(treatment.adjustment.blocks):
-            treatment = treatment.adjusted(adjustment)
+    treatment = treatment.adjusted(adjustment)
+    if outcome_model is None and adjustment.levels.blocks:
+        untreated = y - np.vecdot(treatment.terms, effects)
+        treatment, noise = _recentered(learner, treatment, untreated, noise, seed)
     built_in = outcome_model is None and sample.propensity is None
     if built_in and not rough and all(block.is_grid for block in adjustment.blocks):
         bias = _diffuse_bias(learner, treatment, baseline.fit, noise)
@@ -156,6 +151,21 @@ def _pilots(rough: Centering, effects: np.ndarray) -> list[Fit]:
             pilots[term] = fit(rough.learner, rough.problem(term, effects), rough.baseline)
             effects[:, term] = pilots[term].held_out
     return [pilots[term] for term in sorted(pilots)]
+
+
+def _recentered(
+    learner: Learner, treatment: Treatment, untreated: np.ndarray, noise: np.ndarray, seed: int
+) -> tuple[Treatment, np.ndarray]:
+    """The treatment and the noise, centered within levels until that reveals no further ones."""
+    while True:
+        known = treatment.adjustment
+        within = partial(_within_levels, learner, known)
+        noise, treatment = within(untreated, noise), treatment.recentered(within)
+        found = known.extended(treatment.sample, treatment.factors, noise, seed)
+        if len(found.blocks) > len(known.blocks):
+            treatment = treatment.adjusted(found)
+        if len(found.levels.blocks) == len(known.levels.blocks):
+            return treatment, noise
 
 
 def _within_levels(

@@ -135,20 +135,21 @@ def _varying(z: np.ndarray, shapes: list[np.ndarray]) -> tuple[np.ndarray, int] 
     """A further shape whose size varies with a column, and how many curves it is made of.
 
     `z` is (curves, columns, components), for the products of the dose's curves and the columns'.
-    Each leading block of a column is tested, and the surest gives its first singular vector.
+    Each leading block of a column is tested, and one that passes gives its first singular vector.
     """
     known = np.reshape(shapes, (-1, len(z)))
     free = np.eye(len(z)) - known.T @ known
     left = np.tensordot(free, z, 1)
     degrees = np.multiply.outer(free.diagonal().cumsum(), (z != 0).any(axis=0).cumsum(axis=1))
-    chances = chdtrc(np.maximum(degrees, 1), np.square(left).cumsum(axis=0).cumsum(axis=2))
+    squares = np.square(left).cumsum(axis=0).cumsum(axis=2)
+    chances = chdtrc(np.maximum(degrees, 1), squares)
     # Smooth shapes are likelier, so the blocks that hold them get most of the false alarms.
     shares = np.multiply.outer(*(np.arange(1, 1 + size) ** -2.0 for size in z.shape[::2]))
     chances *= z.shape[1] * shares.sum() / shares[:, None]
     if chances.min(initial=1) > FALSE_ALARMS:
         return None
     # Of the blocks that pass, the one with the most beyond twice what noise gives.
-    excess = np.square(left).cumsum(axis=0).cumsum(axis=2) - 2 * degrees
+    excess = squares - 2 * degrees
     excess[chances > FALSE_ALARMS] = -np.inf
     last, column, component = np.unravel_index(excess.argmax(), z.shape)
     shape = free[:, : last + 1] @ np.linalg.svd(left[: last + 1, column, : component + 1])[0][:, 0]

@@ -14,7 +14,7 @@ class _ByRow:
     weight: np.ndarray
     cluster: np.ndarray | None  # codes 0..G-1
     residual: np.ndarray  # y, less its fitted mean given x and the treatment
-    # n / (n - k), where k terms were projected off the residuals. It multiplies variances.
+    # n / (n - k), where k terms were projected off the representers too. It multiplies variances.
     inflation: float = 1.0
     # The standard deviation of what confounding too fine to remove may leave in any average.
     bias: float = 0.0
@@ -48,7 +48,7 @@ class Scores(_ByRow):
     effect: np.ndarray  # fitted without the row
     factor: np.ndarray  # the treatment less its mean given x; 0 in an arm that is not compared
     variance: np.ndarray  # of the factor given x: e (1 - e) for two arms
-    representer: np.ndarray  # factor / variance, balanced: 1 / e and -1 / (1 - e) for two arms
+    representer: np.ndarray  # factor / variance: 1 / e and -1 / (1 - e) for two arms
     side: np.ndarray  # int8: 1 if treated (a dose above its mean), -1 if not, 0 if not compared
     lacks_treated: np.ndarray  # bool: no comparable row is on side 1
     lacks_control: np.ndarray

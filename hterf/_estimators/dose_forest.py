@@ -55,12 +55,12 @@ class DoseForest(EffectForest):
         weights = (offsets[1:] - offsets[0]).T ** 2
         variance = fitted.combine(lambda term: term.squared_error(cells, self.n_jobs), weights)
         study = self._study()
-        dose = cast(Dose, study.treatment)
+        curve = study.response or study
+        dose = cast(Dose, curve.treatment)
         beyond = dose.beyond(self._encode(X), doses)
         # There the response may stray by as much as the noise, for each standard deviation.
         variance += study.residual.var() * (beyond[:, 1:] ** 2 + beyond[:, :1] ** 2)
-        curve = study.response or study
-        faint = cast(Dose, curve.treatment).faint_bends(doses)
+        faint = dose.faint_bends(doses)
         variance += study.residual.var() * np.square(faint[1:] - faint[0]).sum(axis=1)
         below, above, share = dose.gaps(doses)
         lower, upper = np.hsplit(self._predict_outcomes(X, np.append(below, above)), 2)

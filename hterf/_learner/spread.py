@@ -22,7 +22,7 @@ from hterf._scoring.trend import Curve, Trend
 # choose splits, which overstates it. In many, the budget ends a fit before the noise does, and
 # a rough shape is left with more bias than variance.
 ONE_BLOCK, MANY_BLOCKS = 0.7, 3.0
-LEAST_INFORMATION = 0.03  # over its mean: rows with less lack overlap, which is a `doubt`
+LEAST_INFORMATION = 0.03  # over its mean: rows with less may lack overlap, which is a `doubt`
 PROBES = 64  # rows, on which each column's part in the effect is measured
 DISTANCES = np.append(0, 4.0 ** np.arange(-2, 5))  # of knots beyond a column's range, in spans
 

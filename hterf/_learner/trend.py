@@ -29,7 +29,7 @@ TASKS_PER_FOLD = 4  # at most; fixed, so that the order of sums does not depend 
 PRODUCTS_PER_WALK = 256  # so many in a Gram matrix take about as long as a walk down a tree
 ROUNDS, FOLD_ROUNDS = 5, 1  # a fold starts from the prior that all the rows gave
 PRODUCT_Z = 2.0
-ROUGH_EVIDENCE = 2.0  # a rough trend has no use for products with a lower log Bayes factor
+ROUGH_EVIDENCE = 2.0  # the log Bayes factor that products need in a trend without modifiers
 PROBABLE = 0.8  # the posterior chance of a curve at which a column counts as used
 
 Terms = TypeVar("Terms", bound=Additive | Products)
@@ -74,6 +74,11 @@ class TrendFitter:
         return rough
 
     @property
+    def rows(self) -> np.ndarray:
+        """Those that are fitted to, in order. They are not kept, to save memory."""
+        return np.sort(np.concatenate(self.folds), kind="stable")
+
+    @property
     def n_rows(self) -> int:
         return sum(map(len, self.folds))
 
@@ -88,9 +93,8 @@ class TrendFitter:
         curves = self.curves(problem, baseline, jumps)
         if curves is None:
             return FittedTrend(problem.best_constant(), set(), -np.inf, [])
-        if n_modifiers and (
-            own := [*self._jumps(problem, curves, {jump.column for jump in jumps})]
-        ):
+        known = {jump.column for jump in jumps}
+        if n_modifiers and (own := [*self._jumps(problem, curves, known)]):
             curves = self.curves(problem, baseline, [*jumps, *own]) or curves
         return self.completed(problem, curves, n_modifiers)
 
@@ -100,7 +104,7 @@ class TrendFitter:
         remaining = problem.less(Fit(curves.in_sample(), 0, {}))
         if remaining.loss < NEGLIGIBLE:
             return
-        rows = np.sort(np.concatenate(self.rough.folds))
+        rows = self.rough.rows
         noise = remaining.variance_of_sum(remaining.gradient) / remaining.hessian.sum()
         noise = max(noise, NEGLIGIBLE)
         gradient, hessian = remaining.gradient[rows] / noise, remaining.hessian[rows] / noise
@@ -252,8 +256,7 @@ class TrendFitter:
 
     def map_parts[Result](self, function: Callable[[np.ndarray], Result]) -> Iterator[Result]:
         """On runs of the rows that are fitted to."""
-        rows = np.sort(np.concatenate(self.folds), kind="stable")
-        runs = np.array_split(rows, -(-len(rows) // ROWS_PER_TASK))
+        runs = np.array_split(self.rows, -(-self.n_rows // ROWS_PER_TASK))
         return map_threads(function, runs, self.n_jobs, np.inf if len(runs) > 1 else 0)
 
     def moments(self, terms: Terms, problem: Problem) -> list[np.ndarray]:

@@ -1,4 +1,4 @@
-"""Runs work that releases the GIL on Python threads. No pool outlives a call, so fork is safe."""
+"""Runs work that releases the GIL on Python threads. No pool outlives a fit, so fork is safe."""
 
 import math
 import os
@@ -72,7 +72,7 @@ def map_threads[Item, Result](
 ) -> Iterator[Result]:
     """Yield results in order. `work` is their whole cost, in walks down a tree.
 
-    Unless that is small, the calling thread only waits, so that it can be interrupted.
+    If that is large, the calling thread only waits, so that it can be interrupted.
     """
     if not worth_sharing(work) or (work < MOST_WORK and thread_count(n_jobs) == 1):
         yield from map(function, items)
