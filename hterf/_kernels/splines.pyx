@@ -6,6 +6,7 @@ table with a height for each spline is then a piecewise-linear curve, or a looku
 """
 
 cimport cython
+from libc.float cimport DBL_MIN
 from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, memset
 
@@ -133,7 +134,19 @@ cdef void place_undispatched "hterf_place"(void* job) noexcept nogil:
         tile.shares[i] = places[i] - tile.splines[i]
 
 
-@cython.final
+cdef inline double height_at(const double* table, const Tile* tile, Py_ssize_t i) noexcept nogil:
+    cdef const double* low = table + tile.splines[i]
+    return low[0] + tile.shares[i] * (low[1] - low[0])
+
+
+cdef inline void add_multiple(
+    double* total, const double* values, double multiple, Py_ssize_t count
+) noexcept nogil:
+    cdef Py_ssize_t k
+    for k in range(count):
+        total[k] += multiple * values[k]
+
+
 cdef class Splines:
     """The splines of some grids, each with a `column`, its `n_levels`, and one or more `knots`."""
 
@@ -148,7 +161,15 @@ cdef class Splines:
         self.starts = np.cumsum([0] + [FIRST_KNOT + len(grid.knots) for grid in grids], 0, np.intp)
         knots = np.concatenate([part for grid in grids for part in (no_knots, grid.knots)])
         self.knots = knots
-        self.slopes = 1 / np.maximum(np.diff(knots / 2, append=0), np.finfo(float).tiny)
+        cdef double[::1] slopes = np.empty(len(knots))
+        cdef Py_ssize_t k
+        for k in range(len(knots) - 1):
+            slopes[k] = 1 / max(self.knots[k + 1] / 2 - self.knots[k] / 2, DBL_MIN)
+        self.slopes = slopes
+
+    @cython.final
+    cdef inline Py_ssize_t size(self, Py_ssize_t grid) noexcept nogil:
+        return self.starts[grid + 1] - self.starts[grid]
 
     cdef void place(self, Py_ssize_t grid, Tile* tile, Py_ssize_t count) noexcept nogil:
         """Find the splines of the tile's first `count` values."""
@@ -171,110 +192,6 @@ cdef class Splines:
         for i in range(TILE, min(2 * TILE, n_rows)):
             prefetch(column + rows[i] * stride)
         self.place(grid, tile, min(TILE, n_rows))
-
-    def interpolate(
-        self, tables, const double[:, ::1] X, const Py_ssize_t[::1] rows,
-        const double[::1] scale,
-    ):
-        """(components, rows) heights in the (splines, k) tables, each row's times its scale."""
-        cdef const Py_ssize_t[::1] widths = np.array([each.shape[1] for each in tables], np.intp)
-        # The last spline's share of the one after it is 0, but that is read too.
-        cdef const double[::1] heights = np.concatenate([*(each.T for each in tables), [0]], None)
-        cdef double[:, ::1] out = np.empty((sum(widths), rows.shape[0]))
-        cdef Py_ssize_t begin = 0, count, i, grid, _, component
-        cdef const double* table
-        cdef const double* low
-        cdef Tile tile
-        with nogil:
-            while begin < rows.shape[0]:
-                count, table, component = min(TILE, rows.shape[0] - begin), &heights[0], 0
-                for grid in range(self.columns.shape[0]):
-                    if widths[grid]:
-                        self.place_column(grid, &tile, X, &rows[begin], rows.shape[0] - begin)
-                    for _ in range(widths[grid]):
-                        for i in range(count):
-                            low = table + tile.splines[i]
-                            out[component, begin + i] = scale[begin + i] * (
-                                low[0] + tile.shares[i] * (low[1] - low[0])
-                            )
-                        table += self.starts[grid + 1] - self.starts[grid]
-                        component += 1
-                begin += count
-        return np.asarray(out)
-
-    def gram(
-        self, const double[:, ::1] X, const Py_ssize_t[::1] rows, const double[::1] weight,
-        const double[:, ::1] others,
-    ):
-        """Sums over the rows of spline x spline x weight, and of spline x each of two `others`.
-
-        A row lies under two of a column's splines, so a pair of columns takes it one addition,
-        however many knots they have.
-        """
-        cdef Py_ssize_t n_grids = self.columns.shape[0], size = self.knots.shape[0]
-        cdef Py_ssize_t n_runs = rows.shape[0] // RUN + 1, run, begin, i, one, group, other, k
-        cdef Py_ssize_t[::1] sizes = np.diff(self.starts)
-        cdef Py_ssize_t width = np.max(sizes), row_of_cells = 4 * ABREAST * width
-        cdef uint8_t[:, ::1] splines = np.empty((n_grids, STRIDE), np.uint8)
-        cdef double[:, ::1] shares = np.empty((n_grids, STRIDE))
-        cdef double[:, ::1] weights = np.zeros((min(RUN, rows.shape[0]) + 1, 4))
-        cdef int[::1] offsets = np.empty(RUN, np.intc)
-        cdef double[::1] cells = np.empty(row_of_cells * width + 8)
-        cdef double[:, ::1] upper = np.zeros((size + 1, size + 1)), sums = np.zeros((size, 4))
-        cdef double* own
-        cdef double share, first, second
-        cdef Tables job = Tables(0, &weights[0, 0], &offsets[0], 0, NULL, NULL, &cells[0])
-        job.cells += (-<Py_ssize_t>job.cells & 63) // 8  # on a cache line
-        with nogil:
-            for run in range(n_runs):
-                begin = rows.shape[0] * run // n_runs
-                job.n_rows = rows.shape[0] * (run + 1) // n_runs - begin
-                self.place_rows(X, &rows[0] + begin, job.n_rows, splines, shares)
-                for one in range(n_grids):
-                    for i in range(job.n_rows):
-                        share, k = shares[one, i], splines[one, i]
-                        offsets[i] = k * row_of_cells
-                        weights[i, 2], weights[i, 3] = weight[begin + i], weight[begin + i] * share
-                        first, second = others[begin + i, 0], others[begin + i, 1]
-                        own = &sums[self.starts[one] + k, 0]
-                        own[0], own[1], own[2], own[3] = (
-                            own[0] + first, own[1] + second,
-                            own[2] + first * share, own[3] + second * share,
-                        )
-                    for group in range((n_grids - one + ABREAST - 1) // ABREAST):
-                        other = one + group * ABREAST
-                        job.n_others = min(ABREAST, n_grids - other)
-                        job.splines, job.shares = &splines[other, 0], &shares[other, 0]
-                        memset(job.cells, 0, sizes[one] * row_of_cells * sizeof(double))
-                        hterf_tabulate_dispatched(&job)
-                        for k in range(job.n_others):
-                            add_table(
-                                job.cells + 4 * k, sizes[one], sizes[other + k], width,
-                                &upper[self.starts[one], self.starts[other + k]], size + 1,
-                            )
-            for i in range(size):
-                for k in range(i):
-                    upper[i, k] = upper[k, i]
-        totals = np.asarray(sums)
-        return np.asarray(upper)[:size, :size], _shared(totals[:, :2], totals[:, 2:])
-
-    cdef void place_rows(
-        self, const double[:, ::1] X, const Py_ssize_t* rows, Py_ssize_t n_rows,
-        uint8_t[:, ::1] splines, double[:, ::1] shares,
-    ) noexcept nogil:
-        """Write the rows' splines and shares, grid by grid."""
-        cdef Py_ssize_t begin = 0, count, i, grid
-        cdef uint8_t* target
-        cdef Tile tile
-        while begin < n_rows:
-            count = min(TILE, n_rows - begin)
-            for grid in range(self.columns.shape[0]):
-                self.place_column(grid, &tile, X, rows + begin, n_rows - begin)
-                target = &splines[grid, begin]
-                for i in range(TILE):
-                    target[i] = tile.splines[i]
-                memcpy(&shares[grid, begin], tile.shares, sizeof(tile.shares))
-            begin += count
 
     def sums(self, const double[:, ::1] X, const double[::1] weight):
         """For each spline, the sum over the rows of its value times the weight."""
@@ -317,6 +234,177 @@ cdef class Splines:
                         own[2] += tile.shares[i] * (1 - tile.shares[i])
         whole, passed, with_next = np.asarray(sums).T / values.shape[1]
         return np.array([_shared(whole, passed), with_next])
+
+
+@cython.final
+cdef class Components(Splines):
+    """Curves on those splines. Each grid has a (splines, components) table of their heights."""
+
+    cdef const Py_ssize_t[::1] firsts  # grid g has the components firsts[g]:firsts[g + 1]
+    cdef const double[::1] heights  # component by component
+    cdef Py_ssize_t n_components
+
+    def __init__(self, grids, tables):
+        super().__init__(grids)
+        self.firsts = np.cumsum([0] + [table.shape[1] for table in tables], 0, np.intp)
+        # The last spline's share of the one after it is 0, but that is read too.
+        self.heights = np.concatenate([*(table.T for table in tables), [0]], None)
+        self.n_components = self.firsts[len(tables)]
+
+    def features(self, const double[:, ::1] X, const Py_ssize_t[::1] rows, const double[::1] scale):
+        """(components, rows) heights, each row's times its scale."""
+        result = np.empty((self.n_components, rows.shape[0]))
+        cdef double[:, ::1] out = result
+        cdef Py_ssize_t begin = 0, count, i, grid, component
+        cdef const double* table
+        cdef Tile tile
+        with nogil:
+            while begin < rows.shape[0]:
+                count, table = min(TILE, rows.shape[0] - begin), &self.heights[0]
+                for grid in range(self.columns.shape[0]):
+                    self.place_column(grid, &tile, X, &rows[begin], rows.shape[0] - begin)
+                    for component in range(self.firsts[grid], self.firsts[grid + 1]):
+                        for i in range(count):
+                            out[component, begin + i] = (
+                                scale[begin + i] * height_at(table, &tile, i)
+                            )
+                        table += self.size(grid)
+                begin += count
+        return result
+
+    def values(
+        self, const double[:, ::1] X, const Py_ssize_t[::1] rows,
+        const double[:, ::1] coefficients, const uint8_t[::1] version,
+    ):
+        """(rows,) sums of the components, each times the coefficient of the row's `version`."""
+        cdef Py_ssize_t size = self.knots.shape[0], begin = 0, count, i, k, grid, component, start
+        result = np.zeros(rows.shape[0])
+        cdef double[::1] out = result
+        cdef double[:, ::1] curves = np.zeros((coefficients.shape[0], size + 1))
+        cdef uint8_t[::1] used = np.zeros(self.columns.shape[0], np.uint8)
+        cdef const double* table = &self.heights[0]
+        cdef Tile tile
+        with nogil:
+            for grid in range(self.columns.shape[0]):
+                start, count = self.starts[grid], self.size(grid)
+                for component in range(self.firsts[grid], self.firsts[grid + 1]):
+                    for k in range(coefficients.shape[0]):
+                        add_multiple(&curves[k, start], table, coefficients[k, component], count)
+                        used[grid] |= coefficients[k, component] != 0
+                    table += count
+            while begin < rows.shape[0]:
+                count = min(TILE, rows.shape[0] - begin)
+                for grid in range(self.columns.shape[0]):
+                    if used[grid]:
+                        self.place_column(grid, &tile, X, &rows[begin], rows.shape[0] - begin)
+                        for i in range(count):
+                            table = &curves[version[begin + i], self.starts[grid]]
+                            out[begin + i] += height_at(table, &tile, i)
+                begin += count
+        return result
+
+    def gram(
+        self, const double[:, ::1] X, const Py_ssize_t[::1] rows, const double[::1] scale,
+        const double[:, ::1] others,
+    ):
+        """F F' and F others, where F is the `features` and `others` is (rows, 2).
+
+        A row lies under two of a column's splines, so a pair of columns takes it one addition,
+        however many knots they have.
+        """
+        cdef Py_ssize_t n_grids = self.columns.shape[0], size = self.knots.shape[0]
+        cdef Py_ssize_t n_runs = rows.shape[0] // RUN + 1, run, begin, i, one, group, other, k
+        cdef Py_ssize_t width = max([self.size(k) for k in range(n_grids)])
+        cdef Py_ssize_t row_of_cells = 4 * ABREAST * width
+        cdef uint8_t[:, ::1] splines = np.empty((n_grids, STRIDE), np.uint8)
+        cdef double[:, ::1] shares = np.empty((n_grids, STRIDE))
+        cdef double[:, ::1] weights = np.zeros((min(RUN, rows.shape[0]) + 1, 4))
+        cdef int[::1] offsets = np.empty(RUN, np.intc)
+        cdef double[::1] cells = np.empty(row_of_cells * width + 8)
+        cdef double[:, ::1] upper = np.zeros((size + 1, size + 1)), sums = np.zeros((size, 4))
+        cdef double* own
+        cdef double share, root, first, second
+        cdef Tables job = Tables(0, &weights[0, 0], &offsets[0], 0, NULL, NULL, &cells[0])
+        job.cells += (-<Py_ssize_t>job.cells & 63) // 8  # on a cache line
+        with nogil:
+            for run in range(n_runs):
+                begin = rows.shape[0] * run // n_runs
+                job.n_rows = rows.shape[0] * (run + 1) // n_runs - begin
+                self.place_rows(X, &rows[0] + begin, job.n_rows, splines, shares)
+                for one in range(n_grids):
+                    for i in range(job.n_rows):
+                        share, k = shares[one, i], splines[one, i]
+                        offsets[i] = k * row_of_cells
+                        root = scale[begin + i]
+                        weights[i, 2], weights[i, 3] = root * root, root * root * share
+                        first, second = root * others[begin + i, 0], root * others[begin + i, 1]
+                        own = &sums[self.starts[one] + k, 0]
+                        own[0], own[1], own[2], own[3] = (
+                            own[0] + first, own[1] + second,
+                            own[2] + first * share, own[3] + second * share,
+                        )
+                    for group in range((n_grids - one + ABREAST - 1) // ABREAST):
+                        other = one + group * ABREAST
+                        job.n_others = min(ABREAST, n_grids - other)
+                        job.splines, job.shares = &splines[other, 0], &shares[other, 0]
+                        memset(job.cells, 0, self.size(one) * row_of_cells * sizeof(double))
+                        hterf_tabulate_dispatched(&job)
+                        for k in range(job.n_others):
+                            add_table(
+                                job.cells + 4 * k, self.size(one), self.size(other + k), width,
+                                &upper[self.starts[one], self.starts[other + k]], size + 1,
+                            )
+        return self.by_component(upper, sums)
+
+    cdef tuple by_component(self, const double[:, ::1] upper, const double[:, ::1] sums):
+        """The same two from the splines' own. Those of `upper` before a grid's are not read."""
+        cdef Py_ssize_t size = self.knots.shape[0], grid, other, component, later, start, k
+        result = np.empty((self.n_components, self.n_components)), np.zeros((self.n_components, 2))
+        cdef double[:, ::1] gram = result[0], totals = result[1]
+        cdef double[::1] with_splines = np.empty(size)
+        cdef const double* table = &self.heights[0]
+        cdef const double* second
+        cdef const double* own
+        cdef double total, rise
+        with nogil:
+            for grid in range(self.columns.shape[0]):
+                start, own = self.starts[grid], table
+                for component in range(self.firsts[grid], self.firsts[grid + 1]):
+                    memset(&with_splines[start], 0, (size - start) * sizeof(double))
+                    for k in range(self.size(grid)):
+                        add_multiple(
+                            &with_splines[start], &upper[start + k, start], table[k], size - start
+                        )
+                        rise = table[k + 1] - table[k]
+                        add_multiple(&totals[component, 0], &sums[start + k, 0], table[k], 2)
+                        add_multiple(&totals[component, 0], &sums[start + k, 2], rise, 2)
+                    table, second = table + self.size(grid), own
+                    for other in range(grid, self.columns.shape[0]):
+                        for later in range(self.firsts[other], self.firsts[other + 1]):
+                            total = 0
+                            for k in range(self.size(other)):
+                                total += second[k] * with_splines[self.starts[other] + k]
+                            gram[component, later] = gram[later, component] = total
+                            second += self.size(other)
+        return result
+
+    cdef void place_rows(
+        self, const double[:, ::1] X, const Py_ssize_t* rows, Py_ssize_t n_rows,
+        uint8_t[:, ::1] splines, double[:, ::1] shares,
+    ) noexcept nogil:
+        """Write the rows' splines and shares, grid by grid."""
+        cdef Py_ssize_t begin = 0, count, i, grid
+        cdef uint8_t* target
+        cdef Tile tile
+        while begin < n_rows:
+            count = min(TILE, n_rows - begin)
+            for grid in range(self.columns.shape[0]):
+                self.place_column(grid, &tile, X, rows + begin, n_rows - begin)
+                target = &splines[grid, begin]
+                for i in range(TILE):
+                    target[i] = tile.splines[i]
+                memcpy(&shares[grid, begin], tile.shares, sizeof(tile.shares))
+            begin += count
 
 
 def ranges(const double[:, ::1] X, const uint8_t[::1] side):

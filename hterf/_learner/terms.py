@@ -7,7 +7,7 @@ from itertools import accumulate, combinations, pairwise
 
 import numpy as np
 
-from hterf._kernels.splines import Splines
+from hterf._kernels.splines import Components
 from hterf._learner.basis import Basis
 from hterf._learner.sparse_ridge import Reading
 from hterf._scoring.trend import Trend
@@ -18,6 +18,7 @@ TERMS_FOR_TABLES, ROWS_FOR_TABLES = 4, 400
 CELLS_PER_CHUNK = 1 << 16
 LEAST_CHUNK = 512  # rows
 
+type Version = np.ndarray | None  # (rows,) uint8: which row of the coefficients each one takes
 type Readings = dict[tuple[int, bool], Reading]  # by `Basis.key`
 
 
@@ -41,7 +42,7 @@ class Additive:
 
     def features(self, X: np.ndarray, rows: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """(terms, rows), each row times its scale."""
-        return self._splines.interpolate([basis.heights for basis in self.bases], X, rows, scale)
+        return self._components.features(X, rows, scale)
 
     def gram(
         self, X: np.ndarray, rows: np.ndarray, scale: np.ndarray, others: np.ndarray
@@ -52,30 +53,21 @@ class Additive:
             return _dense_gram(
                 lambda some: self.features(X, rows[some], scale[some]), n_terms, others
             )
-        spans = pairwise(self._spline_ends)
-        parts = [(basis.heights.T, slice(*span)) for basis, span in zip(self.bases, spans)]
-
-        def by_term(by_spline: np.ndarray) -> np.ndarray:
-            return np.concatenate([heights @ by_spline[span] for heights, span in parts])
-
-        gram, sums = self._splines.gram(X, rows, scale**2, others * scale[:, None])
-        return by_term(by_term(gram).T), by_term(sums)
+        return self._components.gram(X, rows, scale, others)
 
     def scores(self, X: np.ndarray, rows: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """(2, terms) sums of gradient x term, and about those of its squares."""
-        sums = np.split(self._splines.sums(X[rows], gradient), self._spline_ends[1:-1])
+        sums = np.split(self._components.sums(X[rows], gradient), self._spline_ends[1:-1])
         variances = np.concatenate([basis.covariance.diagonal() for basis in self.bases])
         by_term = np.concatenate([own @ basis.heights for own, basis in zip(sums, self.bases)])
         return np.array([by_term, variances * (gradient @ gradient)])
 
-    def values(self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    def values(
+        self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray, version: Version = None
+    ) -> np.ndarray:
         """For these rows, the sum of the terms times their coefficients."""
-        tables = [
-            basis.heights @ part[:, None] if part.any() else basis.heights[:, :0]
-            for basis, part in self._parts(coefficients)
-        ]
-        heights = self._splines.interpolate(tables, X, rows, np.ones(len(rows)))
-        return heights.sum(axis=0)
+        version = np.zeros(len(rows), np.uint8) if version is None else version
+        return self._components.values(X, rows, np.atleast_2d(coefficients), version)
 
     def trend(self, coefficients: np.ndarray) -> Trend:
         """That sum as a model."""
@@ -129,8 +121,8 @@ class Additive:
         return Reading(*map(np.concatenate, zip(*parts)))
 
     @cached_property
-    def _splines(self) -> Splines:
-        return Splines([basis.grid for basis in self.bases])
+    def _components(self) -> Components:
+        return Components([b.grid for b in self.bases], [b.heights for b in self.bases])
 
     @cached_property
     def _spline_ends(self) -> list[int]:
@@ -170,8 +162,11 @@ class Modified(Additive):
     def scores(self, X: np.ndarray, rows: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         return super().scores(X, rows, gradient * self._modifier.values(X, rows, np.ones(1)))
 
-    def values(self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-        return super().values(X, rows, coefficients) * self._modifier.values(X, rows, np.ones(1))
+    def values(
+        self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray, version: Version = None
+    ) -> np.ndarray:
+        curves = super().values(X, rows, coefficients, version)
+        return curves * self._modifier.values(X, rows, np.ones(1))
 
     def trend(self, coefficients: np.ndarray) -> Trend:
         modifier = self.modifier.term(np.ones(1))
@@ -244,8 +239,17 @@ class Products:
         last = gradient * self._sum(heights, np.eye(len(self.columns))[-1])
         return np.column_stack([sums, [last.sum(), last @ last]])
 
-    def values(self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-        return self._sum(self._heights(X, rows), coefficients)
+    def values(
+        self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray, version: Version = None
+    ) -> np.ndarray:
+        heights = self._heights(X, rows)
+        if version is None:
+            return self._sum(heights, coefficients)
+        result = np.empty(len(rows))
+        for number, own in enumerate(coefficients):
+            taking = np.flatnonzero(version == number)
+            result[taking] = self._sum(heights.take(taking, axis=1), own)
+        return result
 
     def _sum(self, heights: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         return np.einsum("ij,ij->j", self._form(coefficients) @ heights, heights)

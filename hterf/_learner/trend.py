@@ -16,7 +16,7 @@ from hterf._learner.basis import Basis, bases_of
 from hterf._learner.jumps import best_jump
 from hterf._learner.problem import NEGLIGIBLE, Fit, Problem
 from hterf._learner.screening import MOST_TERMS, Screen
-from hterf._learner.sparse_ridge import NO_TIES, Equations, Groups, Solution, Ties
+from hterf._learner.sparse_ridge import Equations, Groups, Solution, Ties
 from hterf._learner.terms import MOST_FACTORS, Additive, Modified, Products, Readings
 from hterf._scoring.model import Ensemble
 from hterf._scoring.threads import map_threads
@@ -26,7 +26,7 @@ FREE_COLUMNS = 4  # at least so many pass the screen
 LEAST_ROWS = 25  # effective; on fewer, a trend can pass through the rows by chance
 ROWS_PER_TASK = 1 << 15
 TASKS_PER_FOLD = 4  # at most; fixed, so that the order of sums does not depend on the threads
-PRODUCTS_PER_WALK = 256  # so many in a Gram matrix take about as long as a walk down a tree
+PRODUCTS_PER_WALK = 1024  # so many in a Gram matrix take about as long as a walk down a tree
 ROUNDS, FOLD_ROUNDS = 5, 1  # a fold starts from the prior that all the rows gave
 PRODUCT_Z = 2.0
 ROUGH_EVIDENCE = 2.0  # the log Bayes factor that products need in a trend without modifiers
@@ -129,7 +129,7 @@ class TrendFitter:
         favoured = baseline.columns if baseline else set()
         chosen = self.screen.chosen(remaining, favoured | self._confirmed)
         terms = Additive([*self._confined(chosen, problem.side), *jumps])
-        ties = None
+        ties = []
         if baseline and baseline.readings and problem.side is not None:
             # With a share s treated, a curve of the effect is s times as large in the baseline
             # if the controls are flat in that column, and s - 1 times if the treated are.
@@ -173,14 +173,14 @@ class TrendFitter:
         problem: Problem,
         favoured: Set[int],
         n_dropped: int = 0,
-        ties: list[Ties] | None = None,
+        ties: Sequence[Ties | None] = (),
     ) -> Solved[Terms]:
         sizes = np.array([len(group) for group in terms.roughness])
         inflation = np.repeat(self._inflation(terms, problem.less(problem.best_constant())), sizes)
         roughness = np.concatenate(terms.roughness)
         favour = np.array([columns <= favoured for columns in terms.columns])
         groups = Groups(np.append(0, sizes.cumsum()), roughness, inflation, favour, n_dropped)
-        ties = ties or [NO_TIES] * (len(self.folds) + 1)
+        ties = ties or [None] * (len(self.folds) + 1)
         return Solved(self, terms, groups, problem, ties)
 
     def _products(self, curves: Solved[Additive], side: np.ndarray | None) -> Products:
@@ -218,15 +218,13 @@ class TrendFitter:
         self, terms: Terms, coefficients: list[np.ndarray], constants: list[float]
     ) -> np.ndarray:
         """(rows,) from the solution for each row's fold, or from the only one."""
-        result = np.empty(len(self.X))
+        table, levels = np.array(coefficients), np.array(constants)
 
-        def write(run: slice) -> None:
-            for fold, (own, constant) in enumerate(zip(coefficients, constants)):
-                rows = run.start + np.flatnonzero(self.fold[run] % len(constants) == fold)
-                result[rows] = constant + (terms.values(self.X, rows, own) if own.any() else 0)
+        def of_run(run: slice) -> np.ndarray:
+            version, rows = self.fold[run] % len(levels), np.arange(run.start, run.stop)
+            return levels.take(version) + terms.values(self.X, rows, table, version)
 
-        list(self.map_rows(write))
-        return result
+        return np.concatenate([*self.map_rows(of_run)])
 
     def _inflation(self, terms: Terms, problem: Problem) -> np.ndarray:
         """Weights, unequal noise and clusters all make a score noisier than its Gram matrix says.
@@ -287,7 +285,7 @@ class Solved[Terms: Additive | Products]:
     terms: Terms
     groups: Groups
     problem: Problem
-    ties: list[Ties]  # without each fold and last from all the rows
+    ties: Sequence[Ties | None]  # without each fold and last from all the rows
 
     @property
     def evidence_alone(self) -> float:
@@ -359,4 +357,4 @@ def _equations(moments: np.ndarray, n_rows: int) -> Equations:
     information = max(moments[-2, -2], NEGLIGIBLE)  # one fold may hold all of it
     centered = moments - np.outer(moments[-2], moments[-2]) / information
     squares = max(centered[-1, -1], NEGLIGIBLE * n_rows)
-    return Equations(centered[:-2, :-2], centered[:-2, -1], squares, n_rows, information)
+    return Equations(centered, squares, n_rows, information)

@@ -8,7 +8,7 @@ from tree_reference import trial
 from hterf._forest.grow import open_grower
 from hterf._forest.sorting import Summary, sort_block
 from hterf._input.sample import regression_sample
-from hterf._kernels.splines import Spline, Splines, ranges
+from hterf._kernels.splines import Components, Spline, ranges
 from hterf._learner.basis import bases_of
 from hterf._learner.problem import Problem
 from hterf._learner.screening import Screen
@@ -47,7 +47,10 @@ def components(basis, X):
 
 def test_the_kernel_agrees_with_numpy(data):
     X, bases = data
-    rng, kernel = np.random.default_rng(0), Splines([basis.grid for basis in bases])
+    rng, kernel = (
+        np.random.default_rng(0),
+        Components([basis.grid for basis in bases], [basis.heights for basis in bases]),
+    )
     splines = np.hstack([slow_splines(basis.grid, X[:, basis.column]) for basis in bases])
     weight = rng.normal(size=len(X))
     assert_allclose(kernel.sums(X, weight), weight @ splines, atol=1e-11)
@@ -60,14 +63,20 @@ def test_the_kernel_agrees_with_numpy(data):
     )
 
     rows, expected = rng.permutation(len(X))[:200], np.hstack([components(b, X) for b in bases])
-    out = kernel.interpolate([basis.heights for basis in bases], X, rows, weight[:200])
+    out = kernel.features(X, rows, weight[:200])
     assert_allclose(out.T, expected[rows] * weight[:200, None], atol=1e-12)
 
     rows = rng.integers(len(X), size=9000)  # more than one run of the kernel
     weight, others = rng.random(9000), rng.normal(size=(9000, 2))
-    gram, sums = kernel.gram(X, rows, weight, others)
-    assert_allclose(gram, splines[rows].T * weight @ splines[rows], atol=1e-9)
-    assert_allclose(sums, splines[rows].T @ others, atol=1e-9)
+    each = Components([b.grid for b in bases], [np.eye(len(b.heights)) for b in bases])
+    for own, features in (each, splines[rows].T * weight), (kernel, expected[rows].T * weight):
+        gram, sums = own.gram(X, rows, weight, others)
+        assert_allclose(gram, features @ features.T, atol=1e-9)
+        assert_allclose(sums, features @ others, atol=1e-9)
+
+    table, version = rng.normal(size=(3, expected.shape[1])), rng.integers(3, size=9000, dtype="u1")
+    values = kernel.values(X, rows, table, version)
+    assert_allclose(values, np.vecdot(expected[rows], table[version]), atol=1e-10)
 
 
 def test_each_sides_range_passes_over_missing_values(data):
