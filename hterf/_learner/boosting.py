@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from operator import attrgetter
 
 import numpy as np
 
@@ -54,9 +53,16 @@ def forest_step(
     return mixture.step(), Grown.join(mixture.trees.parts)
 
 
-def useful_step(grower: Grower, problem: Problem, plan: Plan) -> Step | None:
-    """The same step if it beats chance."""
-    mixture = _probed(grower, problem, plan, attrgetter("z"))
+def useful_step(grower: Grower, problem: Problem, plan: Plan, least_gain: float = 0) -> Step | None:
+    """The same step if it beats chance.
+
+    One that takes less than `least_gain` of the loss, about z^2 / n, is not worth more trees.
+    """
+
+    def evidence(mixture: Mixture) -> float:
+        return mixture.z if mixture.z**2 >= least_gain * len(problem.outcome) else 0
+
+    mixture = _probed(grower, problem, plan, evidence)
     return mixture.step() if mixture.z > FOREST_Z else None
 
 
@@ -107,7 +113,7 @@ def boost(
     for _ in range(n_rounds):
         if remaining.loss < tolerance + NEGLIGIBLE:
             break
-        step = useful_step(grower, remaining, plan)
+        step = useful_step(grower, remaining, plan, least_gain)
         if step is None:
             break
         fit += step.forward()

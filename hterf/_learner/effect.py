@@ -35,7 +35,7 @@ def fit_pilot(learner: Learner, problem: Problem, baseline: Mean) -> Fit:
     """A rough effect: a small forest, which takes any sharp steps, and a trend on the rest."""
     robust = problem.winsorized().centered()
     shape = learner.sample.X.shape
-    plan = narrowed(pilot_plan(shape), baseline.trend.columns, shape[1])
+    plan = narrowed(halved(pilot_plan(shape)), baseline.trend.columns, shape[1])
     effect = forest_step(learner.grower, robust, plan, robust.constant(0))[0].forward()
     effect += fit_trend(learner.trends.rough, robust.less(effect), baseline).fit
     return problem.levelled(effect)
@@ -67,12 +67,11 @@ def fit_effect(
     smooth, plan = with_shapes(robust, trend.fit, shapes), halved(plan)
     trust = min(max(step.z - FOREST_Z, 0), 1)
     del step, trend  # memory peaks in boosting
-    # With nothing yet to build on, boosting would only repeat the main forest's test.
-    n_rounds = BOOSTING_ROUNDS if smooth.parts or trust else 0
-    smooth = boost(learner.grower, robust, smooth, plan, n_rounds)
-    # On many rows the main forest has few trees, and further steps make up for them.
-    n_rounds = min(len(learner.grower.blocks) - 1, FOREST_ROUNDS) if trust else 0
-    forest = boost(learner.grower, robust, forest, plan, n_rounds)
+    if trust:  # or else trees could not see the whole effect, let alone what the trend leaves
+        smooth = boost(learner.grower, robust, smooth, plan, BOOSTING_ROUNDS)
+        # On many rows the main forest has few trees, and further steps make up for them.
+        n_rounds = min(len(learner.grower.blocks) - 1, FOREST_ROUNDS)
+        forest = boost(learner.grower, robust, forest, plan, n_rounds)
     fit = smooth.toward(forest, trust * forest_share(robust, smooth, forest))
     return Effect(problem.levelled(fit), p_value(robust, fit), grown)
 
