@@ -47,6 +47,7 @@ ctypedef struct Split:
 
 ctypedef struct Search:
     Criterion criterion
+    double evenness  # see `gain_of`
     Sums total
     Tally tally
     Tally least  # the smallest legal child

@@ -66,25 +66,29 @@ cdef inline double larger(double x, double y) noexcept nogil:
 
 
 cdef inline double gain_of(
-    Rule* rule, const Sums* total, double contrast, double treated_spread,
+    Rule* rule, const Sums* total, double evenness, double contrast, double treated_spread,
     double control_spread, double weight_left, double weight_right,
 ) noexcept nogil:
     """The criterion, given the spreads a (A - a), b (B - b) and contrast = difference x spreads.
 
     It rises with |contrast| and the children's weights and falls with the spreads, which is
     what lets `bound_blocks` use it too. DIFFERENCE is Equation 3.1 times the node's weight.
+
+    In the other two, a cut with share q divides by q (1 - q). `evenness` moves that toward 1 / 4.
     """
     cdef double spreads = treated_spread * control_spread
+    cdef double A = total.treated_weight, B = total.control_weight, kept = 1 - evenness
     if Rule is Variance:
-        return contrast * contrast / (treated_spread * total.treated_weight)
+        return contrast * contrast / ((kept * treated_spread + evenness / 4 * A * A) * A)
     elif Rule is Difference:
         return (contrast * contrast) * (weight_left * weight_right) / (
             spreads * spreads * (total.treated_weight + total.control_weight)
         )
     else:
-        return contrast * contrast / (spreads * (
-            total.treated_weight * control_spread + total.control_weight * treated_spread
-        ))
+        spreads = kept * spreads + (
+            evenness / 8 * A * A * control_spread + evenness / 8 * B * B * treated_spread
+        )
+        return contrast * contrast / (spreads * (A * control_spread + B * treated_spread))
 
 
 cdef inline int64_t score_cuts(Rule* rule, Search* search, Py_ssize_t count) noexcept nogil:
@@ -93,6 +97,7 @@ cdef inline int64_t score_cuts(Rule* rule, Search* search, Py_ssize_t count) noe
     cdef double* gains = search.queued_gains
     cdef Sums total = search.total
     cdef double a, b, treated_spread, control_spread = 1, contrast, gain
+    cdef double evenness = search.evenness
     cdef int64_t top = 0
     cdef Py_ssize_t i
     for i in range(count):
@@ -105,7 +110,7 @@ cdef inline int64_t score_cuts(Rule* rule, Search* search, Py_ssize_t count) noe
                 left[i].control_outcome * total.control_weight * treated_spread
             )
         gain = gain_of(
-            rule, &total, contrast, treated_spread, control_spread,
+            rule, &total, evenness, contrast, treated_spread, control_spread,
             a + b, (total.treated_weight + total.control_weight) - (a + b),
         )
         gain = gain if (smaller(treated_spread, control_spread) > 0) & (gain > 0) else 0.0
@@ -209,6 +214,7 @@ cdef inline void bound_blocks(
     cdef double* bounds = search.bounds
     cdef double a_low, a_high, b_low, b_high, s_low, s_high, t_low, t_high, contrast
     cdef double treated_low, treated_high, control_low = 1, control_high
+    cdef double evenness = search.evenness
     cdef Py_ssize_t block
     for block in range(n_blocks):
         a_low = lows[block].treated_weight + base.treated_weight
@@ -234,7 +240,7 @@ cdef inline void bound_blocks(
                 - smaller(s_low * control_low, s_low * control_high),
             )
         bounds[block] = gain_of(
-            rule, &total, contrast, treated_low, control_low,
+            rule, &total, evenness, contrast, treated_low, control_low,
             a_high + b_high, (A + B) - (a_low + b_low),
         )
 

@@ -12,8 +12,9 @@ from hterf._estimators.forest import IntervalForest, limits_of_inference
 from hterf._estimators.parameters import plan_of
 from hterf._forest.grow import Grower, Grown
 from hterf._forest.targets import Scale, slope_target
-from hterf._learner.plans import BALANCE
 from hterf._scoring.model import SlopeModel, local_slope
+
+BALANCE = 0.05  # the least share of each arm that a split leaves on either side
 
 
 class GRF(CausalEstimator, IntervalForest):

@@ -70,6 +70,7 @@ class Limits:
     max_depth: int = NO_LIMIT
     min_share: float = 0.0  # of each arm's rows, for each child
     min_split: int = 0  # the fewest splitting rows in a node that is searched
+    evenness: float = 0.0  # from 0 to 1: how far a cut near an end is marked down
 
 
 @dataclass(frozen=True, eq=False)

@@ -53,7 +53,7 @@ cdef class Searcher:
         self.treated = target.treated.view(np.uint8) if self.two_arms else None
         self.max_features = limits.max_features
         self.min_leaf = min(limits.min_leaf, self.order.shape[1] // 2 + 1)  # twice it fits a tally
-        self.min_share = limits.min_share
+        self.min_share, self.search.evenness = limits.min_share, limits.evenness
         self.cancelled = cancelled
         self.layout.cancelled = &self.cancelled[0]
 

@@ -19,9 +19,9 @@ ON_FEW_ROWS: dict[str, Any] = {
     "honest_fraction": 0.5,
     "min_samples_leaf": 3,
 }
-# The least share of each arm that a split leaves on either side. More would make trees quicker to
-# grow, but keep them from splitting on a rare flag.
-BALANCE = 0.05
+# Noise favours cuts near an end, which make a tree deep and slow. A limit on a child's share would
+# keep trees from a rare flag, so such cuts only have to gain more: twice as much at 8% of the rows.
+EVENNESS = 0.4
 SMALL_FOREST = 50  # trees
 OTHER_COLUMNS = 50  # about the most that a tree draws from those that nothing speaks for
 
@@ -44,7 +44,7 @@ def budgeted(n_rows: int, n_trees: int, subsampling: Subsampling, limits: Limits
         replace(
             limits,
             min_leaf=leaf_size(n_rows // n_blocks, limits.min_leaf),
-            min_share=BALANCE,
+            evenness=EVENNESS,
             min_split=SPLIT_ROWS * max(n_blocks - 2, 0),
         ),
     )
@@ -54,7 +54,7 @@ def effect_plan(n_rows: int, given: Plan, unset: Set[str]) -> Plan:
     """The main forest: as `given` by the estimator's parameters, but for those that are `unset`."""
     plan = budgeted(n_rows, given.n_trees, given.subsampling, given.limits)
     if "min_samples_leaf" not in unset:
-        plan = replace(plan, limits=replace(given.limits, min_share=BALANCE))
+        plan = replace(plan, limits=replace(given.limits, evenness=EVENNESS))
     if "max_samples" not in unset:  # a share of all the rows, not of a block
         return replace(given, limits=plan.limits)
     if "honest_fraction" not in unset:

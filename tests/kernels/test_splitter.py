@@ -61,13 +61,15 @@ class Node:
         smaller = np.minimum(cuts @ self.counted.T, ~cuts @ self.counted.T)
         return (smaller >= least).all(axis=1)
 
-    def gains(self, cuts):
+    def gains(self, cuts, evenness):
         left, right = cuts @ self.weights.T, ~cuts @ self.weights.T
         totals = (self.weights * self.y).T
         difference = (cuts @ totals / left - ~cuts @ totals / right) @ [1, -1][: len(left.T)]
         if self.criterion == Criterion.DIFFERENCE:  # Equation 3.1, times the node's weight
             return difference**2 * left.sum(axis=1) * right.sum(axis=1) / self.weights.sum()
-        return difference**2 / (1 / left + 1 / right).sum(axis=1)
+        unevenness = np.mean((left + right) ** 2 / (4 * left * right), axis=1)
+        gains = difference**2 / (1 / left + 1 / right).sum(axis=1)
+        return gains / (1 - evenness + evenness * unevenness)
 
     @property
     def influence(self):
@@ -88,7 +90,7 @@ class Node:
 
     def best_gain(self, x, categorical, limits):
         cuts = level_cuts(x) if categorical else ordered_cuts(x)
-        gains = self.gains(cuts[self.legal(cuts, limits)])
+        gains = self.gains(cuts[self.legal(cuts, limits)], limits.evenness)
         return gains.max(initial=0) - categorical * self.handicap(x)
 
 
@@ -120,7 +122,8 @@ def check_every_node(sample, target, plan, exhaustive=None):
             if forest.jump[index]:
                 cut, column = ~goes_right(forest, index, X, n_levels)[None], forest.feature[index]
                 assert node.legal(cut, plan.limits)[0]
-                gain = node.gains(cut)[0] - bool(n_levels[column]) * node.handicap(X[:, column])
+                gain = node.gains(cut, plan.limits.evenness)[0]
+                gain -= bool(n_levels[column]) * node.handicap(X[:, column])
                 assert gain > 0
                 assert grown.z_squared[index] == pytest.approx(gain / node.chance_gain)
             assert best <= gain * (1 + 1e-7) + 1e-18
@@ -140,8 +143,18 @@ def check_every_node(sample, target, plan, exhaustive=None):
         (["plain", "tied", "gaps"], Limits(40)),
         (["sign"] * 11 + ["constant", "constant gaps", "2 levels", "1 levels gaps"], Limits(2)),
         (["sign", "plain", "sign gaps", "sign", "tied"], Limits(3, min_share=0.1)),
+        (["plain", "tied", "gaps", "sign"], Limits(2, evenness=0.4)),
     ],
-    ids=["plain", "ties", "gaps", "min_share", "large leaves", "two values", "some two-valued"],
+    ids=[
+        "plain",
+        "ties",
+        "gaps",
+        "min_share",
+        "large leaves",
+        "two values",
+        "some two-valued",
+        "even",
+    ],
 )
 def test_cuts_are_the_best(rule, weighted, kinds, limits):
     sample = trial(800, kinds, weighted=weighted)
@@ -155,10 +168,11 @@ def test_cuts_are_the_best_where_blocks_begin_to_be_bounded(rule, n):
     check_every_node(sample, target_of(rule, sample), Plan(1, ALL_ROWS, Limits(8)))
 
 
+@pytest.mark.parametrize("evenness", [0, 0.4])
 @pytest.mark.parametrize("weighted", [False, True])
-def test_cart_finds_the_best_subset_of_levels(weighted):
+def test_cart_finds_the_best_subset_of_levels(weighted, evenness):
     sample = trial(300, ["6 levels", "4 levels gaps", "3 levels", "tied"], weighted=weighted)
-    plan = Plan(2, Subsampling(0.8, None), Limits(1))
+    plan = Plan(2, Subsampling(0.8, None), Limits(1, evenness=evenness))
     forest = check_every_node(sample, target_of("variance", sample), plan)
     assert set(forest.feature[forest.jump > 0]) == {0, 1, 2, 3}
 

@@ -69,10 +69,11 @@ def test_each_step_lowers_the_error_of_the_effect_that_it_is_for(name, nothing, 
     assert with_step < 0.75 * error()
 
 
-def test_an_effect_within_a_rare_flag_is_found():
+@pytest.mark.parametrize("share", [0.08, 0.03])
+def test_an_effect_within_a_rare_flag_is_found(share):
     rng = np.random.default_rng(0)
     X, w = rng.random((20_000, 5)), rng.random(20_000) < 0.5
-    X[:, 0] = X[:, 0] < 0.08
+    X[:, 0] = X[:, 0] < share
     truth = 3 * X[:, 0] * (np.abs(X[:, 1] - 0.5) < 0.2)
     forest = CausalForest(random_state=0).fit(X, w * truth + rng.normal(size=20_000), w)
     assert np.mean((forest.predict(X) - truth) ** 2) < 0.008
