@@ -110,17 +110,17 @@ def judging_folds(sample: Sample, seed: int) -> np.ndarray:
 
 def treated_by_cluster(sample: Sample) -> bool:
     assigned = sample.arm if sample.dose is None else sample.dose
-    return sample.cluster is not None and _is_constant(assigned, sample.cluster)
+    return sample.cluster is not None and is_constant(assigned, sample.cluster)
 
 
 def within_clusters(block: Block, sample: Sample) -> bool:
     """Whether it compares rows of one cluster. A cluster-robust variance then loses no freedom."""
     if sample.cluster is None or isinstance(block, Lines) or treated_by_cluster(sample):
         return False
-    return _is_constant(sample.cluster, block.cell)
+    return is_constant(sample.cluster, block.cell)
 
 
-def _is_constant(values: np.ndarray, group: np.ndarray) -> bool:
+def is_constant(values: np.ndarray, group: np.ndarray) -> bool:
     some = np.empty(group.max() + 1, values.dtype)
     some[group] = values
     return np.array_equal(some[group], values)

@@ -36,28 +36,8 @@ class FixedEffects:
         """Each row's share in its own fitted value, less what it is with equal weights."""
         return self.weight / self.totals[self.cell] - 1 / np.bincount(self.cell)[self.cell]
 
-    def unknown_share(self, values: np.ndarray) -> float:
-        """The share of the values' variance that lies between cells, and that their rows hide."""
-        n_rows, total = len(values), self.weight @ values**2
-        chance, between = self.rank / n_rows, self.weight @ self.fitted(values) ** 2 / total
-        share = float(np.clip((between - chance) / (1 - chance + 1e-9), 0, 1))
-        return share * (1 - share) / (1 + share * (1 / chance - 1))
-
-    def slope_variance(self, gradient: np.ndarray, hessian: np.ndarray) -> tuple[float, float]:
-        """The variance of the cells' true slopes, and its error, from pairs of rows in a cell.
-
-        Projection ties the k residuals of a cell together, which the factor k / (k - 1) undoes.
-        """
-        counts = np.bincount(self.cell)
-        ties = counts / np.maximum(counts - 1, 1)
-        pairs, sizes = (
-            np.bincount(self.cell, x) ** 2 - ties * np.bincount(self.cell, x**2)
-            for x in (gradient, hessian)
-        )
-        if sizes.sum() <= 1e-6 * hessian @ hessian:  # cells of two rows cannot tell
-            return 0.0, np.inf
-        variance = pairs.sum() / sizes.sum()
-        return variance, np.linalg.norm(pairs - variance * sizes) / sizes.sum() + 1e-300
+    def residual(self, values: np.ndarray) -> np.ndarray:
+        return values - self.fitted(values)
 
     def held_out(self, values: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
         """The mean of the cell's rows outside the row's own cluster, and of one imagined at 0."""

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,13 @@ import numpy as np
 from hterf._causal.adjustment import Adjustment, stratifies
 from hterf._causal.screening import MOST_ROWS
 from hterf._causal.study import Study, Treatment
+from hterf._causal.unlearned import unlearned_effects
 from hterf._forest.targets import Scale
-from hterf._learner.effect import LEAST_Z, fit_pilot, rough_trend
+from hterf._learner.effect import fit_pilot, rough_trend
 from hterf._learner.external import cross_fit
 from hterf._learner.learner import Learner
 from hterf._learner.mean import Mean, fit_mean, fit_on_columns, fit_regression
-from hterf._learner.problem import NEGLIGIBLE, Fit, Problem, kept_share
+from hterf._learner.problem import NEGLIGIBLE, Fit, Problem
 from hterf._scoring.forest import Cells
 
 WILD = 4  # mean absolute residuals, or 3.2 deviations of normal noise
@@ -57,28 +57,9 @@ class Centering:
         residual = unit * (self.outcome - np.vecdot(treatment.factors, effects))
         # Unlike the fitted baseline, this holds what the adjustment took off the residual.
         baseline = treatment.sample.y - unit * np.vecdot(treatment.terms, effects) - residual
-        unlearned, bias = self._between_levels(residual)
+        unlearned, bias = unlearned_effects(treatment, unit * effects, residual)
         bias = float(np.hypot(bias, unit * treatment.adjustment.bias))
         return Study(treatment, baseline, unit * effects, residual, bias, unlearned)
-
-    def _between_levels(self, residual: np.ndarray) -> tuple[np.ndarray, float]:
-        """(J,) how far each effect varies between fixed effects' cells unlearned, and its bias.
-
-        Cells count in an average as their treatment varies. Few rows hide how it does, so the
-        bias may reach the product of the two unknown deviations.
-        """
-        treatment, sample = self.treatment, self.treatment.sample
-        variances, bias = np.zeros(treatment.terms.shape[1]), 0.0
-        for block, term in product(
-            treatment.adjustment.levels.fixed_effects, range(len(variances))
-        ):
-            weighted = sample.weight * (factor := treatment.factors[:, term])
-            variance, error = block.slope_variance(weighted * residual, weighted * factor)
-            variance = max(variance, 0) * kept_share(variance / error, LEAST_Z)
-            variances[term] += variance
-            if sample.propensity is None:
-                bias = max(bias, variance * block.unknown_share(treatment.terms[:, term]))
-        return np.sqrt(variances), bias**0.5
 
 
 def center(

@@ -103,7 +103,7 @@ class Study:
     effects: np.ndarray  # (n, J)
     residual: np.ndarray  # (n,)
     bias: float = 0.0  # see `Scores`
-    unlearned: np.ndarray | float = 0.0  # (J,) the effects' deviation between fixed effects' cells
+    unlearned: np.ndarray | float = 0.0  # (J,) the effects' deviation between ids
     response: Study | None = None  # the fit that gives the outcomes, if this gives only a slope
 
     @property

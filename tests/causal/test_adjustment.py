@@ -253,3 +253,22 @@ def test_small_cells_beside_large_ones_keep_their_own_effect():
     forest = CausalForest(20, random_state=0).fit(X, y, treated, groups=store)
     for rows, truth in [(small, 3), (~small, 1)]:
         assert forest.average_effect(subset=rows).estimate == pytest.approx(truth, abs=0.15)
+
+
+@pytest.mark.parametrize(("n_rows_each", "baseline"), [(4, -0.35), (20, 1)])
+def test_ids_widen_intervals_without_groups(n_rows_each, baseline):
+    # The first ids confound nothing, so get no fixed effects. The second are partly learned.
+    X, _, level, rng = customers(n_rows_each)
+    treated = rng.random(4000) < expit(1.6 * np.tanh(level) - 0.85)
+    y = baseline * level + treated * (1 + level) + rng.normal(size=4000)
+    forest = CausalForest(random_state=0).fit(X, y, treated)
+    lower, upper = forest.predict_interval(X).T
+    assert np.mean((lower < 1 + level) & (1 + level < upper)) > 0.8
+    assert forest.average_effect().lower < 1 + level.mean() < forest.average_effect().upper
+
+
+def test_ids_that_share_one_effect_widen_nothing():
+    X, _, level, rng = customers(4)
+    treated = rng.random(4000) < 0.5
+    y = level + treated + (1 + treated) * rng.normal(size=4000)
+    assert not CausalForest(20, random_state=0).fit(X, y, treated)._study().unlearned.any()
