@@ -28,8 +28,8 @@ def unlearned_effects(
             factor = treatment.factors[:, term]
             if block.residual(values).var() < LEAST_UNEXPLAINED * factor.var():
                 continue  # a level that has one treatment shows no slope
-            variance, error = _missed_variance(block, factor, effects[:, term], residual)
-            variance = max(variance, 0) * kept_share(variance / error, least_z)
+            variance, z = _missed_variance(block, factor, effects[:, term], residual)
+            variance = max(variance, 0) * kept_share(max(z, 0), least_z)
             variances[term] += variance
             if variance and sample.propensity is None:
                 bias = max(bias, variance * _unknown_share(block, values))
@@ -49,7 +49,7 @@ def _levels(treatment: Treatment) -> Iterator[tuple[FixedEffects, float]]:
 def _missed_variance(
     block: FixedEffects, factor: np.ndarray, effect: np.ndarray, residual: np.ndarray
 ) -> tuple[float, float]:
-    """The mean square of a cell's true slope t less its held-out one u, and the error of that.
+    """The mean square of a cell's true slope t less its held-out one u; and the z of t^2.
 
     It is t^2 - u^2 - 2 u (t - u). Pairs of rows give t^2, and must do so without u, which for
     each of them holds the other's noise. Projection ties a cell's k residuals together, which the
@@ -64,13 +64,13 @@ def _missed_variance(
         np.bincount(cell, x) ** 2 - ties * np.bincount(cell, x**2) for x in (gradient, hessian)
     )
     if sizes.sum() <= 1e-6 * hessian @ hessian:  # cells of two rows cannot tell
-        return 0.0, np.inf
+        return 0.0, 0.0
     information = np.bincount(cell, hessian) + 1e-300
     mean = np.bincount(cell, hessian * effect) / information
     overlap = np.bincount(cell, effect * weighted * block.residual(residual)) / information
-    missed = pairs - sizes * (mean**2 + 2 * overlap)
-    variance = missed.sum() / sizes.sum()
-    return variance, np.linalg.norm(missed - variance * sizes) / sizes.sum() + 1e-300
+    whole = pairs.sum() / sizes.sum()
+    z = pairs.sum() / (np.linalg.norm(pairs - whole * sizes) + 1e-300)
+    return whole - sizes @ (mean**2 + 2 * overlap) / sizes.sum(), z
 
 
 def _unknown_share(block: FixedEffects, values: np.ndarray) -> float:

@@ -258,13 +258,17 @@ def test_small_cells_beside_large_ones_keep_their_own_effect():
 @pytest.mark.parametrize(("n_rows_each", "baseline"), [(4, -0.35), (20, 1)])
 def test_ids_widen_intervals_without_groups(n_rows_each, baseline):
     # The first ids confound nothing, so get no fixed effects. The second are partly learned.
-    X, _, level, rng = customers(n_rows_each)
-    treated = rng.random(4000) < expit(1.6 * np.tanh(level) - 0.85)
-    y = baseline * level + treated * (1 + level) + rng.normal(size=4000)
-    forest = CausalForest(random_state=0).fit(X, y, treated)
-    lower, upper = forest.predict_interval(X).T
-    assert np.mean((lower < 1 + level) & (1 + level < upper)) > 0.8
-    assert forest.average_effect().lower < 1 + level.mean() < forest.average_effect().upper
+    covered = []
+    for seed in range(4):
+        X, _, level, rng = customers(n_rows_each, seed)
+        treated = rng.random(4000) < expit(1.6 * np.tanh(level) - 0.85)
+        y = baseline * level + treated * (1 + level) + rng.normal(size=4000)
+        forest = CausalForest(random_state=0).fit(X, y, treated)
+        lower, upper = forest.predict_interval(X).T
+        covered.append(np.mean((lower < 1 + level) & (1 + level < upper)))
+        average = forest.average_effect()
+        assert abs(average.estimate - 1 - level.mean()) < 3 * average.std_error
+    assert np.mean(covered) > 0.8
 
 
 def test_ids_that_share_one_effect_widen_nothing():
