@@ -1,6 +1,7 @@
 """Grows trees on their splitting rows, and fills them with their estimation rows."""
 
 cimport cython
+from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, realloc
@@ -195,7 +196,7 @@ cdef class TreeGrower:
         if cut < column.n_present:
             below = self.X[self.places[node.part.rows[column.ids[cut - 1]]], feature]
             above = self.X[self.places[node.part.rows[column.ids[cut]]], feature]
-            middle = below / 2 + above / 2
+            middle = min(below / 2 + above / 2, DBL_MAX)
             self.threshold[node.index] = middle if below <= middle < above else below
 
     cdef int record_levels(

@@ -4,7 +4,6 @@ A curve is its heights on a grid of doses, and linear in between. Under the prio
 is a random walk, and a dose that many rows share, such as 0 or a list price, may stand apart.
 """
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -19,6 +18,7 @@ from hterf._input.sample import Sample
 from hterf._learner.effect import SURE_Z
 from hterf._learner.learner import Learner
 from hterf._learner.problem import NEGLIGIBLE
+from hterf._scoring.privacy import FEWEST_ROWS, blurred, rounded_outward
 
 MASS = 0.05  # the share of the rows from which one dose may stand apart from its neighbours
 N_SEGMENTS, POINTS_PER_SEGMENT = 10, 4
@@ -184,16 +184,20 @@ def _grid(dose: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     values, counts = np.unique(dose, return_counts=True)
     beside = np.maximum(np.append(counts[1:], 0), np.append(0, counts[:-1]))
     apart = np.isin(values, [values[0], 0, values[-1]]) | (MASS * counts > beside)
-    is_mass = (counts >= MASS * len(dose)) & apart
-    if len(values) <= N_SEGMENTS and counts.min() >= 5:
+    is_mass = (counts >= max(MASS * len(dose), FEWEST_ROWS)) & apart
+    if len(values) <= N_SEGMENTS and counts.min() >= FEWEST_ROWS:
         return values, values, values[is_mass]
     # Halfway between even and Chebyshev spacing, so that the tails have points of their own.
     even = np.linspace(0, 1, N_SEGMENTS * POINTS_PER_SEGMENT + 1)
     others = np.repeat(values, counts if is_mass.all() else counts * ~is_mass)
     points = np.quantile(others, (even + (1 - np.cos(np.pi * even)) / 2) / 2)
-    unit = 10.0 ** (math.floor(math.log10(np.ptp(values))) - 1)
-    ends = np.array([math.floor(values[0] / unit), math.ceil(values[-1] / unit)]) * unit
-    ends = np.where(is_mass[[0, -1]], values[[0, -1]], [float(f"{end:.15g}") for end in ends])
+    ordered, n_near = (
+        np.repeat(values, counts),
+        min(max(FEWEST_ROWS, round(MASS * len(dose))), len(dose)),
+    )
+    ends = values[[0, -1]]
+    ends = rounded_outward(ends, np.abs(ordered[[n_near - 1, -n_near]] - ends))
+    points = np.sort(blurred(points, ordered))
     # A point moves by a small part of the way to its neighbours, or keeps a repeated dose.
     digits = -np.floor(np.log10(np.gradient(points) / 2 + 1e-12 * np.abs(points) + 1e-300))
     points = np.array([*map(round, points.tolist(), digits.astype(int).tolist())]).clip(*ends)

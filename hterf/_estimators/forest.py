@@ -96,7 +96,7 @@ class ForestEstimator(Estimator):
         -------
         ndarray of shape (n_samples, n_features), or (n_samples, n_features, n_arms - 1)
             In the order of the model's columns. With `expected_value_`, a row sums to its
-            estimate; for a 0/1 outcome, to the effect before it is clipped to [-1, 1].
+            estimate; for a 0/1 outcome or a censored time, to the effect before it is clipped.
         """
         return self._scorer().shap_values(X, n_jobs=self.n_jobs)
 
@@ -233,7 +233,9 @@ def _finished_outcomes(
         return with_calibrated_risks(fitted, outcomes, cells, len(y))
     if (outcomes.low, outcomes.high) != (y.min(), y.max()):
         return outcomes
-    low, high = privacy.blurred(np.array([y.min(), y.max()]), privacy.sorted_values(y)).tolist()
+    low, high = privacy.blurred_range(privacy.sorted_values(y)).tolist()
+    if y.min() >= 0:  # an amount stays one
+        low = max(low, 0.0)
     return replace(outcomes, low=low, high=high)
 
 

@@ -77,7 +77,10 @@ class Segments(Estimates):
         self._schema, self._level, self._n_rows = sample.schema, level, len(X)
 
     def assign(self, X: Any) -> Codes:
-        """Return each row's segment, as its position in this mapping."""
+        """Return each row's segment, as its position in this mapping.
+
+        A new label, or a gap in a column that had none, gets one too, though no rule names it.
+        """
         return locate(self._rules, self._schema.encode(X))
 
     def _blocks(self) -> list[Block]:

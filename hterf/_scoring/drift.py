@@ -9,7 +9,7 @@ import numpy as np
 from hterf._input.column import Column
 from hterf._input.schema import Schema
 from hterf._input.table import read_table
-from hterf._scoring.privacy import blurred, blurred_range, sorted_values
+from hterf._scoring.privacy import FEWEST_ROWS, blurred, blurred_range, sorted_values
 
 N_BINS = 10
 MISSING, OUTSIDE, FIRST_BIN = 0, 1, 2  # outside is a label that is no level, or beyond the range
@@ -20,7 +20,7 @@ LEAST_ODDS_RATIO = 1.5
 
 
 class Histogram(NamedTuple):
-    edges: np.ndarray  # an ordered column's range, with its deciles in between; else empty
+    edges: np.ndarray  # an ordered column's range, with its bins' edges in between; else empty
     shares: np.ndarray  # float32: missing, outside, and then each bin or level
 
     @staticmethod
@@ -46,12 +46,15 @@ class Profile(NamedTuple):
 
 
 def _edges(values: np.ndarray) -> np.ndarray:
-    if not len(values):
+    if len(values) < FEWEST_ROWS:
         return np.empty(0)
     low, high = blurred_range(values)
-    deciles = np.unique(blurred(values[np.arange(1, N_BINS) * len(values) // N_BINS], values))
+    deciles = blurred(values[np.arange(1, N_BINS) * len(values) // N_BINS], values)
     # A bin includes its lower edge. The largest value gets one if it is common, as a flag's is.
-    cuts = np.union1d(deciles, [high] * int(high == values[-1]))
+    # So does a value that holds a tenth of the rows, or those just above it would hide there.
+    common = deciles[deciles == np.append(low, deciles[:-1])]
+    above = common + np.maximum(np.abs(np.spacing(common)), np.finfo(float).tiny)
+    cuts = np.unique([*deciles, *above, *[high] * int(high == values[-1])])
     return np.concatenate([[low], cuts[(low < cuts) & (cuts <= high)], [high]])
 
 
@@ -66,18 +69,21 @@ def _bins(column: Column, edges: np.ndarray, x: np.ndarray, missing: np.ndarray)
     return np.where(missing, MISSING, bins)
 
 
-def _binned(profile: Profile, schema: Schema, X: Any) -> Iterator[np.ndarray]:
+def _binned(profile: Profile, schema: Schema, X: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each column's encoded values, and their bins."""
     table = read_table(X)
     positions = schema.locate(table).tolist()
     for column, position, (edges, _) in zip(schema.columns, positions, profile.histograms):
         values = table.column(position)
-        yield _bins(column, edges, column.encode(values).astype(np.float64), values.missing())
+        x = column.encode(values).astype(np.float64)
+        yield x, _bins(column, edges, x, values.missing())
 
 
 def unfamiliar(profile: Profile, schema: Schema, X: Any) -> np.ndarray:
     flags = np.False_
-    for bins, (_, shares) in zip(_binned(profile, schema, X), profile.histograms):
-        flags = flags | (bins == OUTSIDE) | ((bins == MISSING) & (shares[MISSING] == 0))
+    for (x, bins), (_, shares) in zip(_binned(profile, schema, X), profile.histograms):
+        known = np.isinf(x) & (shares[OUTSIDE] > 0)  # training's only numbers beyond its range
+        flags = flags | (bins == OUTSIDE) & ~known | (bins == MISSING) & (shares[MISSING] == 0)
     return np.asarray(flags)
 
 
@@ -140,7 +146,7 @@ class Drift(Mapping[str, ColumnDrift]):
 
 def drift(profile: Profile, schema: Schema, X: Any) -> Drift:
     columns = {}
-    for column, bins, (_, shares) in zip(
+    for column, (_, bins), (_, shares) in zip(
         schema.columns, _binned(profile, schema, X), profile.histograms
     ):
         if not len(bins):

@@ -126,11 +126,22 @@ def blurred(points: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def blurred_range(values: np.ndarray) -> np.ndarray:
-    """A range that holds the sorted `values`: each end moves out as far as it would blur inward."""
+    """A range that holds the sorted `values`. Each end moves out as far as it would blur inward.
+
+    It is then rounded, or else it and the blurred end would together give the value away.
+    """
     ends = values[[0, -1]]
     with np.errstate(over="ignore"):
-        low, high = np.nan_to_num(ends + (ends - blurred(ends, values)))
-    return np.array([min(low, ends[0]), max(high, ends[1])])
+        gaps = np.nan_to_num(ends - blurred(ends, values))
+        return rounded_outward(np.nan_to_num(ends + np.abs(gaps) * [-1, 1]), np.abs(gaps))
+
+
+def rounded_outward(ends: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """Each end, moved out to a multiple of the largest power of ten within its reach."""
+    with np.errstate(all="ignore"):
+        unit = 10.0 ** np.floor(np.log10(reach)) * [-1, 1]
+        rounded = np.array([float(f"{end:.15g}") for end in np.ceil(ends / unit) * unit]) + 0.0
+        return np.where(np.isfinite(rounded) & ((rounded - ends) * unit >= 0), rounded, ends)
 
 
 def with_blurred_knots(

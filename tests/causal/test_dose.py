@@ -242,3 +242,9 @@ def test_rows_that_follow_a_price_list_lack_overlap():
     dose = np.where(listed, X[:, 1].round(1), CHANCE)
     with pytest.raises(ValueError, match="doses overlap too little"):
         fit(dose, (1 + 2 * listed) * dose + NOISE).average_effect()
+
+
+def test_a_long_tail_does_not_stretch_the_range_at_the_other_end():
+    dose = 50 + np.exp(3 + 1.5 * CHANCE)
+    with pytest.raises(ValueError, match=r"doses from 50 to \d+, so it says nothing of 10"):
+        fit(dose, 10 * np.log(dose) + NOISE).dose_response([10])

@@ -58,3 +58,15 @@ def test_rows_unlike_any_in_training_are_flagged(model):
     assert not model.unfamiliar(X).any()
     X.loc[1, "age"], X.loc[2, "age"], X.loc[3, "city"], X.loc[4, "income"] = 99, None, "?", None
     assert np.flatnonzero(model.unfamiliar(X)).tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("negative", [0, 0.03])
+def test_a_column_that_is_mostly_zero_is_watched(negative):
+    rng = np.random.default_rng(0)
+
+    def claims(share):
+        draw = rng.random((2000, 1))
+        return rng.lognormal(size=(2000, 1)) * (1.0 * (draw < share) - (draw > 1 - negative))
+
+    forest = hterf.RegressionForest(2, random_state=0).fit(claims(0.06), rng.random(2000))
+    assert [len(forest.drift(claims(share)).drifted) for share in (0.06, 0, 0.5)] == [0, 1, 1]

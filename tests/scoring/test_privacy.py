@@ -80,7 +80,7 @@ def test_other_levels_change_no_score(kept):
 def test_only_a_value_that_few_rows_have_is_blurred():
     values = np.array([0.0] * 5 + [1, 2, 4, 8, 16, 100])
     assert_allclose(privacy.blurred(np.array([0, 4, 5, 100.0]), values), [0, 6.2, 5, 26])
-    assert_allclose(privacy.blurred_range(values), [0, 174])
+    assert_allclose(privacy.blurred_range(values), [0, 180])
 
 
 @pytest.mark.parametrize(
@@ -100,3 +100,42 @@ def test_knots_slide_along_their_curve(knots, expected):
     assert_allclose(curve.heights, line.at(curve.knots), atol=3)
     assert len(knots) < 3 or curve.heights[-1] == pytest.approx(51)
     from_bytes(to_bytes(Contents(after, schema_of((), (), (), ()), ())))
+
+
+def saved(forest, tmp_path):
+    forest.save(tmp_path / "model.hterf")
+    return (tmp_path / "model.hterf").read_bytes()
+
+
+def test_no_value_is_saved_beside_an_infinity_or_alone_in_its_column(tmp_path):
+    ratio = np.where(np.arange(N) % 3, np.exp(X["x"]), np.inf)
+    lone = np.where(np.arange(N) == 7, 7365.2477, np.nan)
+    forest = hterf.HTERF(20, random_state=0).fit(np.c_[ratio, lone], y + 4 * w * (ratio > 1e9), w)
+    content = saved(forest, tmp_path)
+    assert not any(value.tobytes() in content for value in [*ratio[ratio < 1e9], lone[7]])
+    assert forest.unfamiliar(np.c_[ratio, lone]).sum() == 1
+
+
+def test_a_range_and_a_blurred_end_do_not_give_the_value_away():
+    for seed in range(20):
+        values = np.sort(np.random.default_rng(seed).lognormal(10, 1, 200))
+        ends, (low, high) = values[[0, -1]], privacy.blurred_range(values)
+        assert low < ends[0] < ends[1] < high
+        guess = (privacy.blurred(ends, values) + np.array([low, high])) / 2
+        assert (np.abs(guess / ends - 1) > 1e-6).all()
+
+
+@pytest.mark.parametrize(("n_rows", "n_tied"), [(20, 1), (40, 2), (80, 4), (200, 4)])
+def test_a_dose_that_few_rows_got_is_not_saved(n_rows, n_tied, tmp_path):
+    dose = np.sort(np.random.default_rng(0).lognormal(3, 1, n_rows))
+    dose[-n_tied:] = dose[-1]
+    forest = hterf.DoseForest(10, random_state=0).fit(X[["x"]][:n_rows], y[:n_rows], dose)
+    assert np.abs(forest._model.outcomes.doses[:, None] / dose - 1).min() > 1e-8
+
+
+def test_the_largest_outcomes_are_not_clipped_to_hide_them():
+    x, treated = X[["x"]][:100], w[:100]
+    forest = hterf.CausalForest(random_state=0).fit(x, treated * np.exp(1.5 * x["x"]), treated)
+    outcomes = forest.predict_outcomes(x)
+    assert_allclose(outcomes[:, 1] - outcomes[:, 0], forest.predict(x), atol=1e-9)
+    assert outcomes.min() >= 0
