@@ -1,7 +1,6 @@
 """Finds a sharp step in a column, such as a rule's threshold, which a curve can only blur."""
 
 import numpy as np
-from scipy.special import logsumexp
 
 from hterf._learner.basis import Basis, ramp
 from hterf._learner.sparse_ridge import DECAYS
@@ -37,7 +36,7 @@ def best_jump(
     cuts, share, sums = cuts[legal], share[legal], gradient[order].cumsum()
     squares = (sums[cuts] - share * sums[-1]) ** 2 / (share * (1 - share) * information[-1])
     factors = _log_factors(squares, max(squares.max(), SIZES[0]))
-    evidence = logsumexp(factors, b=1 / len(cuts))
+    evidence = _log_mean(factors)
     if evidence < MARGIN + max(_of_curves(basis, components, gradient, hessian), least_evidence):
         return None
 
@@ -52,6 +51,11 @@ def best_jump(
     return ramp(basis, low, high) if knots[0] <= low < high <= knots[-1] else None
 
 
+def _log_mean(logs: np.ndarray) -> float:
+    """SciPy's `logsumexp` would take longer than the search."""
+    return float(logs.max() + np.log(np.exp(logs - logs.max()).mean()))
+
+
 def _log_factors(z_squared: np.ndarray, size: np.ndarray | float) -> np.ndarray:
     return (z_squared * size / (1 + size) - np.log1p(size)) / 2
 
@@ -63,4 +67,4 @@ def _of_curves(
     z_squared = (components @ gradient) ** 2 / hessian.sum()
     sizes = SIZES[:, None, None] * basis.roughness ** -DECAYS[:, None]
     by_decay = _log_factors(z_squared, sizes).sum(axis=2).max(axis=0)
-    return float(logsumexp(by_decay, b=1 / len(DECAYS)))
+    return _log_mean(by_decay)

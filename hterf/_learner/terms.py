@@ -19,7 +19,6 @@ CELLS_PER_CHUNK = 1 << 16
 LEAST_CHUNK = 512  # rows
 
 type Version = np.ndarray | None  # (rows,) uint8: which row of the coefficients each one takes
-type Readings = dict[tuple[int, bool], Reading]  # by `Basis.key`
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,20 +104,19 @@ class Additive:
         """The strongest bases, each with its coefficients."""
         return [each[1:] for each in self._by_size(coefficients)[:MOST_FACTORS]]
 
-    def by_column(self, reading: Reading) -> Readings:
-        spans = zip(self.bases, self._spans, reading.evidence[:, None])
-        return {
-            basis.key: Reading(reading.precision[span], reading.score[span], evidence)
-            for basis, span, evidence in spans
-        }
-
-    def joined(self, by_column: Readings) -> Reading:
-        """The reading of these columns, which says nothing of those that the other lacked."""
-        parts = [
-            by_column.get(basis.key) or Reading(0 * roughness, 0 * roughness, np.zeros(1))
-            for basis, roughness in zip(self.bases, self.roughness)
-        ]
-        return Reading(*map(np.concatenate, zip(*parts)))
+    def aligned(self, other: Additive, readings: list[Reading]) -> list[Reading]:
+        """The other's readings on these terms. They say nothing of a basis that it lacks."""
+        known = {basis.key: group for group, basis in enumerate(other.bases)}
+        groups = [known.get(basis.key, -1) for basis in self.bases]
+        places = np.full(self._spans[-1].stop, -1)
+        for group, span in zip(groups, self._spans):
+            if group >= 0:
+                places[span] = range(other._spans[group].start, other._spans[group].stop)
+        fields = (np.pad(each, ((0, 0), (0, 1))) for each in zip(*readings))  # -1 reads a 0
+        taken = (
+            each.take(at, axis=1) for each, at in zip(fields, (places, places, np.array(groups)))
+        )
+        return list(map(Reading, *taken))
 
     @cached_property
     def _components(self) -> Components:
@@ -256,12 +254,9 @@ class Products:
 
     def trend(self, coefficients: np.ndarray) -> Trend:
         bases, form = self.factors.bases, self._form(coefficients)
-        return Trend.of(
-            products=[
-                (bases[i].term(form[i, j, None]), bases[j].term(np.ones(1)))
-                for i, j in zip(*form.nonzero())
-            ]
-        )
+        factors = [basis.term(np.ones(1)) for basis in bases]
+        pairs = zip(*form.nonzero())
+        return Trend.of(products=[(bases[i].term(form[i, j, None]), factors[j]) for i, j in pairs])
 
     def _form(self, coefficients: np.ndarray) -> np.ndarray:
         """(factors, factors), upper triangular: each product's whole coefficient."""

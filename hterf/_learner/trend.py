@@ -16,8 +16,8 @@ from hterf._learner.basis import Basis, bases_of
 from hterf._learner.jumps import best_jump
 from hterf._learner.problem import NEGLIGIBLE, Fit, Problem
 from hterf._learner.screening import MOST_TERMS, Screen
-from hterf._learner.sparse_ridge import Equations, Groups, Solution, Ties
-from hterf._learner.terms import MOST_FACTORS, Additive, Modified, Products, Readings
+from hterf._learner.sparse_ridge import Equations, Groups, Reading, Solution, Ties
+from hterf._learner.terms import MOST_FACTORS, Additive, Modified, Products
 from hterf._scoring.model import Ensemble
 from hterf._scoring.threads import map_threads
 
@@ -39,7 +39,8 @@ class FittedTrend(NamedTuple):
     fit: Fit
     columns: set[int]  # those that very probably have a curve
     evidence: float  # the log of the Bayes factor of the curves against a constant
-    readings: list[Readings]  # without each fold, and last from all the rows
+    readings: list[Reading]  # of its `terms`: without each fold, and last from all the rows
+    terms: Additive = Additive([])
     jumps: tuple[Basis, ...] = ()  # that it probably has
 
 
@@ -135,7 +136,8 @@ class TrendFitter:
             # if the controls are flat in that column, and s - 1 times if the treated are.
             share = np.average(problem.side, weights=problem.weight)
             multiples = np.array([share, share - 1])
-            ties = [Ties.of(terms.joined(reading), multiples) for reading in baseline.readings]
+            readings = terms.aligned(baseline.terms, baseline.readings)
+            ties = [Ties.of(reading, multiples) for reading in readings]
         return self._solve(terms, problem, favoured, len(self.bases) - len(chosen), ties)
 
     def completed(
@@ -163,9 +165,11 @@ class TrendFitter:
                 step = remaining.step(solved.cross_fitted())
                 if step.z > PRODUCT_Z:
                     fit += step.forward()
-        readings = [curves.terms.by_column(each.reading) for each in solutions]
+        readings = [each.reading for each in solutions]
         jumps = [b for b, used in zip(bases, curves.whole.used) if b.is_jump and used > PROBABLE]
-        return FittedTrend(fit, columns, curves.whole.evidence, readings, tuple(jumps))
+        return FittedTrend(
+            fit, columns, curves.whole.evidence, readings, curves.terms, tuple(jumps)
+        )
 
     def _solve(
         self,
