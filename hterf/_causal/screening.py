@@ -5,7 +5,6 @@ in f'r. Where f is as good as random, that has mean 0 and variance sum(f^2 (Pr)^
 """
 
 from collections.abc import Iterator
-from itertools import combinations
 from math import comb
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from scipy.special import ndtri
 
 from hterf._causal.blocks import FixedEffects, Lines
 from hterf._input.sample import Sample
-from hterf._kernels.cells import largest_z
+from hterf._learner.grids import grid_products, morton_bits, quantiles_of
 
 FALSE_ALARMS = 0.003  # the chance that noise passes, for each kind of block
 MOST_ROWS = 1 << 14  # that are screened; the bias that they miss is small beside any error
@@ -49,13 +48,13 @@ class Screen:
         self.screened = np.array([column[self.rows] for column in self.columns])
         self.quantiles = np.empty(self.screened.shape, np.uint16)
         self.n_values = np.empty(len(self.screened), np.intp)
-        untied = _quantiles(self.rows, self.rows)
+        untied = quantiles_of(self.rows, self.rows)
         for place, values in enumerate(self.screened):
             order = values.argsort()
             values = values[order]
             n_ties = np.count_nonzero(values[1:] == values[:-1])
             tied = n_ties or np.isnan(values[-1])
-            self.quantiles[place, order] = _quantiles(values, values) if tied else untied
+            self.quantiles[place, order] = quantiles_of(values, values) if tied else untied
             self.n_values[place] = len(values) - n_ties
 
     def candidates(self, factors: np.ndarray, residual: np.ndarray) -> Iterator[Candidate]:
@@ -70,15 +69,8 @@ class Screen:
         for size in range(1, 1 + min(3, len(searched), n_bits)):
             while size > 1 and comb(len(searched), size) > MOST_GRIDS:
                 searched = searched[:-1]
-            grids = np.array([*combinations(range(len(searched)), size)])
-            codes = [_bits(self.quantiles[searched], k, size, n_bits) for k in range(size)]
-            rows = np.resize(np.arange(size), 3)  # a repeated column adds no bits
-            z = largest_z(
-                np.vstack(codes),
-                np.ascontiguousarray(grids[:, rows] + rows * len(searched)),
-                sums,
-                n_bits,
-            )
+            grids, products = grid_products(self.quantiles[searched], size, sums, n_bits)
+            z = (np.abs(products[..., 2:]) / np.sqrt(products[..., 1:2] + 1e-300)).max(axis=(1, 2))
             least_z = _least_z(len(grids) * factors.shape[1] * n_bits / 2)
             passed = z > least_z
             if size == 1:
@@ -104,9 +96,9 @@ class Screen:
         n_bits = min(_finest(len(self.sample.y)), 16 * len(columns))
         cuts, cell = _first_cuts(self.quantiles[columns], factors), 0
         for place, (column, cut) in enumerate(zip(columns, cuts)):
-            quantiles = _quantiles(np.sort(self.screened[column]), self.columns[column])
+            quantiles = quantiles_of(np.sort(self.screened[column]), self.columns[column])
             quantiles = np.interp(quantiles, [0, cut, 2 * MEDIAN], [0, MEDIAN, 2 * MEDIAN])
-            cell += _bits(quantiles.astype(np.intp), place, len(columns), n_bits)
+            cell += morton_bits(quantiles.astype(np.intp), place, len(columns), n_bits)
         finest = np.bincount(cell, minlength=1 << n_bits)
         blocks = []
         for shift in reversed(range(n_bits)):
@@ -159,12 +151,6 @@ def _calendar(seconds: np.ndarray) -> list[np.ndarray]:
         return [days, days % 7, months % 12 + 0 * days, seconds // SECONDS["hour"] % 24]
 
 
-def _quantiles(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Each value's middle rank among the ordered ones, in 16 bits. NaN comes last."""
-    ranks = ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")
-    return (ranks << 16) // (2 * len(ordered) + 1)
-
-
 def _first_cuts(quantiles: np.ndarray, factors: np.ndarray) -> np.ndarray:
     """Each column's cut, moved from its median to where it best parts the factors.
 
@@ -183,14 +169,6 @@ def _first_cuts(quantiles: np.ndarray, factors: np.ndarray) -> np.ndarray:
         if len(np.unique(own[rows])) > 1:
             cuts[place] = own[rows[np.cumsum((high - low).sum(axis=1)).argmax()]] + 1
     return cuts
-
-
-def _bits(quantiles: np.ndarray, place: int, n_columns: int, n_bits: int) -> np.ndarray:
-    """One column's part of a Morton code: the columns give their next highest bit in turn."""
-    targets = range(n_bits - 1 - place, -1, -n_columns)
-    top = np.arange(1 << len(targets))
-    table = sum((top >> k & 1) << target for k, target in enumerate(reversed(targets)))
-    return np.asarray(table, quantiles.dtype)[quantiles >> 16 - len(targets)]
 
 
 def _standardised(values: np.ndarray, weight: np.ndarray) -> np.ndarray:

@@ -1,5 +1,5 @@
 import numpy as np
 
-def largest_z(
+def cell_products(
     codes: np.ndarray, grids: np.ndarray, sums: np.ndarray, n_bits: int
 ) -> np.ndarray: ...

@@ -9,6 +9,8 @@ import numpy as np
 from hterf._forest.grow import Grower, Grown, Plan, Target, batches
 from hterf._forest.out_of_bag import OutOfBag, OutOfFold
 from hterf._forest.targets import difference_target, mean_target
+from hterf._learner.grids import Grids
+from hterf._learner.plans import kept_to
 from hterf._learner.problem import NEGLIGIBLE, Fit, Problem, Step
 from hterf._learner.shrinkage import Mixture, Shrunken
 from hterf._splitter import Criterion
@@ -107,13 +109,20 @@ def boost(
     n_rounds: int,
     least_gain: float = 0,
     tolerance: float = 0,
+    grids: Grids | None = None,
 ) -> Fit:
-    """Add forests while the loss is over `tolerance`, and each cuts it by `least_gain` or more."""
-    remaining = problem.less(fit)
+    """Add forests while the loss is over `tolerance`, and each cuts it by `least_gain` or more.
+
+    Each is first tried on the columns of the strongest of the `grids`.
+    """
+    remaining, n_columns = problem.less(fit), grower.sample.X.shape[1]
     for _ in range(n_rounds):
         if remaining.loss < tolerance + NEGLIGIBLE:
             break
-        step = useful_step(grower, remaining, plan, least_gain)
+        step = None
+        if grids and (columns := grids.strongest(remaining)):
+            step = useful_step(grower, remaining, kept_to(plan, columns, n_columns), least_gain)
+        step = step or useful_step(grower, remaining, plan, least_gain)
         if step is None:
             break
         fit += step.forward()

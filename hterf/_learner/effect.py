@@ -8,6 +8,7 @@ from scipy.special import ndtr, softmax
 
 from hterf._forest.grow import Grown, Plan
 from hterf._learner.boosting import FOREST_Z, boost, forest_step
+from hterf._learner.grids import Grids
 from hterf._learner.learner import Learner
 from hterf._learner.mean import Mean
 from hterf._learner.plans import focused_on, halved, narrowed, pilot_plan
@@ -16,7 +17,7 @@ from hterf._learner.trend import FittedTrend, TrendFitter
 
 LEAST_Z = 2.0  # a direction with less held-out evidence gets a weight of exactly 0
 SURE_Z = 3.2  # noise seldom reaches it, even as the best of many tries
-BOOSTING_ROUNDS, FOREST_ROUNDS = 6, 2  # at most, after the trend and after the main forest
+BOOSTING_ROUNDS = 6  # at most
 MODIFIERS = 2
 OTHER_COLUMNS = 100  # in a tree; with fewer, a column that acts only within a box is often missed
 # Quantiles of the prior of the forest's share in a blend. Its mean is 2/7, and its mode is 0,
@@ -68,10 +69,8 @@ def fit_effect(
     trust = min(max(step.z - FOREST_Z, 0), 1)
     del step, trend  # memory peaks in boosting
     if trust:  # or else trees could not see the whole effect, let alone what the trend leaves
-        smooth = boost(learner.grower, robust, smooth, plan, BOOSTING_ROUNDS)
-        # On many rows the main forest has few trees, and further steps make up for them.
-        n_rounds = min(len(learner.grower.blocks) - 1, FOREST_ROUNDS)
-        forest = boost(learner.grower, robust, forest, plan, n_rounds)
+        grids = Grids.of(learner.grower, plan.focus)
+        smooth = boost(learner.grower, robust, smooth, plan, BOOSTING_ROUNDS, grids=grids)
     fit = smooth.toward(forest, trust * forest_share(robust, smooth, forest))
     return Effect(problem.levelled(fit), p_value(robust, fit), grown)
 

@@ -1,7 +1,6 @@
 """A conditional mean: a trend, and boosted forests on what it leaves."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from hterf._forest.targets import Scale
 from hterf._learner.boosting import boost
 from hterf._learner.learner import Learner
-from hterf._learner.plans import baseline_plan, focused_on, halved, narrowed
+from hterf._learner.plans import baseline_plan, focused_on, halved, kept_to, narrowed
 from hterf._learner.problem import Fit, Problem
 from hterf._learner.trend import FittedTrend
 
@@ -51,6 +50,5 @@ def fit_regression(
 def fit_on_columns(learner: Learner, values: np.ndarray, columns: Sequence[int]) -> Fit:
     """Boosted forests alone, which may split on these columns only."""
     shape, problem = learner.sample.X.shape, learner.problem(values)
-    chance = np.isin(np.arange(shape[1]), columns).astype(float)
-    plan = replace(baseline_plan(shape), column_chance=chance)
+    plan = kept_to(baseline_plan(shape), columns, shape[1])
     return boost(learner.grower, problem, problem.constant(0), plan, FORESTS)

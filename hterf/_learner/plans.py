@@ -1,7 +1,7 @@
 """The sizes of CausalForest's trees, which follow from the number of rows."""
 
 import math
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from typing import Any
 
@@ -84,6 +84,12 @@ def halved(plan: Plan) -> Plan:
 def focused_on(plan: Plan, columns: Set[int]) -> Plan:
     """Let most trees search only these columns, and those that the plan had in focus."""
     return replace(plan, focus=plan.focus | columns)
+
+
+def kept_to(plan: Plan, columns: Sequence[int], n_columns: int) -> Plan:
+    """Let every tree use these columns, and no others."""
+    chance = np.isin(np.arange(n_columns), columns).astype(float)
+    return replace(plan, column_chance=chance, focus=frozenset())
 
 
 def narrowed(plan: Plan, likely: Set[int], n_columns: int, others: int = OTHER_COLUMNS) -> Plan:

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from hterf._kernels.cells import largest_z
+from hterf._kernels.cells import cell_products
 
 
-@pytest.mark.parametrize("n_factors", [1, 3])
+@pytest.mark.parametrize("n_factors", [0, 1, 3])
 def test_it_equals_the_slow_statistic(n_factors):
     rng = np.random.default_rng(0)
     codes = (rng.integers(4, size=(6, 300)) << np.array([4, 4, 2, 2, 0, 0])[:, None]).astype("u2")
@@ -15,10 +15,10 @@ def test_it_equals_the_slow_statistic(n_factors):
     sums = np.column_stack([rng.uniform(0.5, 2, 300), rng.normal(size=(300, 1 + n_factors))])
 
     def slow(cell):
-        weight, residual, *factors = (np.bincount(cell, column) for column in sums.T)
-        mean = residual / np.where(weight > 0, weight, np.inf)
-        return np.abs(np.dot(factors, mean)).max() / np.sqrt(residual @ mean)
+        weight, *totals = (np.bincount(cell, column) for column in sums.T)
+        mean = totals[0] / np.where(weight > 0, weight, np.inf)
+        return [np.count_nonzero(weight), *np.dot(totals, mean)]
 
     cells = [np.bitwise_or.reduce(codes[grid]) for grid in grids]
-    expected = [max(slow(cell >> shift) for shift in range(6)) for cell in cells]
-    assert_allclose(largest_z(codes, grids, sums, 6), expected)
+    expected = [[slow(cell >> shift) for shift in range(6)] for cell in cells]
+    assert_allclose(cell_products(codes, grids, sums, 6), expected)
