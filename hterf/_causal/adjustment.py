@@ -15,6 +15,7 @@ from hterf._forest.sampling import N_FOLDS, assign_folds
 from hterf._input.sample import Sample
 
 MOST_BLOCKS = 6
+SMALL_CELL = 15  # rows: too few for an effect of their own
 MOST_SWEEPS, CONVERGED = 30, 1e-6  # of alternating projections; the latter a share of the variance
 LEAST_BIAS = 0.25  # standard errors: less costs an interval under 1% of its coverage
 LARGE_SHIFT = 3.0  # standard errors
@@ -51,6 +52,12 @@ class Adjustment:
     @property
     def fixed_effects(self) -> list[FixedEffects]:
         return [block for block in self.blocks if isinstance(block, FixedEffects)]
+
+    @property
+    def small_cells(self) -> np.ndarray | None:
+        """(n,) the finest cells, if they are so small that their rows must be held out together."""
+        finest = max(self.fixed_effects, key=lambda block: block.rank, default=None)
+        return finest.cell if finest and SMALL_CELL * finest.rank > len(finest.cell) else None
 
     @property
     def levels(self) -> Adjustment:

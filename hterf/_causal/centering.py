@@ -19,7 +19,6 @@ from hterf._learner.problem import NEGLIGIBLE, Fit, Problem
 from hterf._scoring.forest import Cells
 
 WILD = 4  # mean absolute residuals, or 3.2 deviations of normal noise
-SMALL_CELL = 15  # rows: too few for an effect of their own
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +56,9 @@ class Centering:
         residual = unit * (self.outcome - np.vecdot(treatment.factors, effects))
         # Unlike the fitted baseline, this holds what the adjustment took off the residual.
         baseline = treatment.sample.y - unit * np.vecdot(treatment.terms, effects) - residual
-        unlearned, bias = unlearned_effects(treatment, unit * effects, residual)
-        bias = float(np.hypot(bias, unit * treatment.adjustment.bias))
-        return Study(treatment, baseline, unit * effects, residual, bias, unlearned)
+        unlearned, bias = unlearned_effects(treatment, effects, residual / (unit or np.inf))
+        bias = unit * float(np.hypot(bias, treatment.adjustment.bias))
+        return Study(treatment, baseline, unit * effects, residual, bias, unit * unlearned)
 
 
 def center(
@@ -198,12 +197,11 @@ def effect_learner(learner: Learner, adjustment: Adjustment) -> Learner:
     are held out together.
     """
     sample = learner.sample
-    finest = max(adjustment.fixed_effects, key=lambda block: block.rank, default=None)
-    if finest is None:
+    if not adjustment.fixed_effects:
         return learner
     cluster: np.ndarray | None
-    if SMALL_CELL * finest.rank > len(sample.y):
-        cluster = finest.cell if sample.cluster is None else sample.cluster
+    if (cells := adjustment.small_cells) is not None:
+        cluster = cells if sample.cluster is None else sample.cluster
     else:
         cluster = None if stratifies(sample) else sample.cluster
     if cluster is sample.cluster:

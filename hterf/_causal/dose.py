@@ -14,7 +14,7 @@ from hterf._causal.dose_spread import DoseSpread
 from hterf._causal.overlap import extrapolation, lacks_arm
 from hterf._causal.scores import OutcomeScores, Scores
 from hterf._causal.study import Center, Study, Treatment
-from hterf._forest.targets import Scale
+from hterf._forest.targets import Scale, check_span
 from hterf._input.sample import Sample
 from hterf._learner.effect import SURE_Z
 from hterf._learner.learner import Learner
@@ -57,6 +57,7 @@ class Dose(Treatment):
     @classmethod
     def fit(cls, learner: Learner, sample: Sample) -> Self:
         assert sample.dose is not None
+        check_span(sample.dose, f"The {sample.assigned}")
         scale = Scale.of(sample.dose, sample.weight)
         dose = scale.standardise(sample.dose)
         mean = fit_regression(learner, dose)

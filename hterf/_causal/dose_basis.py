@@ -196,7 +196,8 @@ def _grid(dose: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         min(max(FEWEST_ROWS, round(MASS * len(dose))), len(dose)),
     )
     ends = values[[0, -1]]
-    ends = rounded_outward(ends, np.abs(ordered[[n_near - 1, -n_near]] - ends))
+    reach = np.minimum(np.abs(ordered[[n_near - 1, -n_near]] - ends), np.ptp(ends) / 10)
+    ends = rounded_outward(ends, reach)
     points = np.sort(blurred(points, ordered))
     # A point moves by a small part of the way to its neighbours, or keeps a repeated dose.
     digits = -np.floor(np.log10(np.gradient(points) / 2 + 1e-12 * np.abs(points) + 1e-300))

@@ -21,16 +21,15 @@ from hterf._learner.problem import kept_share
 def unlearned_effects(
     treatment: Treatment, effects: np.ndarray, residual: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """(J,) each term's deviation between levels, and the bias, both in the residual's units."""
+    """(J,) each term's deviation between levels, and the bias, for a y of variance 1."""
     sample, variances, bias = treatment.sample, np.zeros(effects.shape[1]), 0.0
     for block, least_z in _levels(treatment):
         for term, values in enumerate(treatment.terms.T):
             factor = treatment.factors[:, term]
             if block.residual(values).var() < LEAST_UNEXPLAINED * factor.var():
                 continue  # a level that has one treatment shows no slope
-            variance, z = _missed_variance(block, factor, effects[:, term], residual)
-            variance = max(variance, 0) * kept_share(max(z, 0), least_z)
-            variances[term] += variance
+            variance = _missed_variance(block, factor, effects[:, term], residual, least_z)
+            variances[term] = max(variances[term], variance)  # a finer id holds a coarser one's
             if variance and sample.propensity is None:
                 bias = max(bias, variance * _unknown_share(block, values))
     return np.sqrt(variances), bias**0.5
@@ -47,9 +46,13 @@ def _levels(treatment: Treatment) -> Iterator[tuple[FixedEffects, float]]:
 
 
 def _missed_variance(
-    block: FixedEffects, factor: np.ndarray, effect: np.ndarray, residual: np.ndarray
-) -> tuple[float, float]:
-    """The mean square of a cell's true slope t less its held-out one u; and the z of t^2.
+    block: FixedEffects,
+    factor: np.ndarray,
+    effect: np.ndarray,
+    residual: np.ndarray,
+    least_z: float,
+) -> float:
+    """The mean square of a cell's true slope t less its held-out one u, as far as it is sure.
 
     It is t^2 - u^2 - 2 u (t - u). Pairs of rows give t^2, and must do so without u, which for
     each of them holds the other's noise. Projection ties a cell's k residuals together, which the
@@ -64,13 +67,18 @@ def _missed_variance(
         np.bincount(cell, x) ** 2 - ties * np.bincount(cell, x**2) for x in (gradient, hessian)
     )
     if sizes.sum() <= 1e-6 * hessian @ hessian:  # cells of two rows cannot tell
-        return 0.0, 0.0
+        return 0.0
     information = np.bincount(cell, hessian) + 1e-300
     mean = np.bincount(cell, hessian * effect) / information
     overlap = np.bincount(cell, effect * weighted * block.residual(residual)) / information
-    whole = pairs.sum() / sizes.sum()
-    z = pairs.sum() / (np.linalg.norm(pairs - whole * sizes) + 1e-300)
-    return whole - sizes @ (mean**2 + 2 * overlap) / sizes.sum(), z
+    missed = pairs - sizes * (mean**2 + 2 * overlap)
+
+    def sureness(terms: np.ndarray, least_z: float) -> float:
+        error = np.linalg.norm(terms - sizes * (terms.sum() / sizes.sum())) + 1e-300
+        return kept_share(max(terms.sum(), 0) / error, least_z)
+
+    # Where slopes surely vary, some of that is seldom learned, so the rest needs little proof.
+    return sureness(pairs, least_z) * sureness(missed, 1) * missed.sum() / sizes.sum()
 
 
 def _unknown_share(block: FixedEffects, values: np.ndarray) -> float:

@@ -22,7 +22,7 @@ from hterf._forest.sampling import N_FOLDS
 from hterf._inference.allocation import Cap
 from hterf._inference.policies import Decision
 from hterf._inference.policy_value import GainCurve, PolicyValue
-from hterf._inference.segments import Segments
+from hterf._inference.segments import Segments, held_out_rows
 from hterf._input import arguments
 from hterf._input.checks import check_arms
 from hterf._input.column import as_label
@@ -66,9 +66,10 @@ class Decisions(Inference):
         )
         check_is_fitted(self)
         sample = narrowed(self._sample, modifiers_of(self))
+        held = held_out_rows(sample, self._seed, self._study().treatment.adjustment.small_cells)
         return self._by_arm(
             "the segments' effects",
-            lambda scores: Segments(sample, scores, *options, self._seed, self.n_jobs),
+            lambda scores: Segments(sample, scores, *options, held, self.n_jobs),
         )
 
     def policy(

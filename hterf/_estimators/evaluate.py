@@ -79,7 +79,10 @@ class Evaluation(Report):
         self.qini = self._metric(ranking.qini_curve)
 
     def toc(self, share: float) -> Estimate:
-        """Estimate how far the effect in the best-scored `share` of rows exceeds the average."""
+        """Estimate how far the effect in the best-scored `share` of rows exceeds the average.
+
+        With an instrument, both means count every row alike, and not by its chance to comply.
+        """
         arguments.share(share, "share")
         return self._metric(lambda u: np.minimum(u, share) / share - u)
 
@@ -87,6 +90,9 @@ class Evaluation(Report):
         self, budget: float = 1.0, cost: float | None = None, *, versus: str = "nobody"
     ) -> ranking.PolicyEstimate:
         """Estimate what treating the best-scored rows gains, per row of the whole population.
+
+        With an instrument, it is what a unit of that gains there: only compliers take up the
+        treatment, and only they cost anything.
 
         Parameters
         ----------

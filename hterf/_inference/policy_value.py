@@ -110,7 +110,8 @@ class Valuation:
             {name: gain(totals, nobody) for name, totals in rivals.items()},
             labels[best_arm],
             f"Gains are for each row, net of costs, from {len(self.fold):,} rows, {how}. "
-            f"The best single arm is {labels[best_arm]}.",
+            f"The best single arm is {labels[best_arm]}; its gain is that of choosing one arm "
+            "without each fifth.",
         )
 
     def curve(

@@ -11,7 +11,7 @@ priority's variance that is such noise: 0 if no row that is judged helped to fit
 """
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 from scipy.special import stdtr, xlogy
@@ -115,6 +115,8 @@ def policy_value(
     """The mean of (effect - cost) times (the policy's chance of treating, less the rival's)."""
     values, slopes, treated = np.empty((3, len(scores.weight)))
     price = cost or 0.0
+    if scores.first_stage is not None:
+        (scores, folds), price = _among_compliers(scores, folds, price), 0.0
     for fold in folds:
         worthwhile = 1.0 if cost is None else fold.edges[np.count_nonzero(fold.priority > cost)]
         share = min(budget, worthwhile)
@@ -132,6 +134,23 @@ def policy_value(
     gain = _mean(scores, values, slopes, len(folds), noise, level)
     share = float(np.average(treated, weights=scores.weight))
     return PolicyEstimate(**asdict(gain), share_treated=share)
+
+
+def _among_compliers(
+    scores: Scores, folds: list[RankedFold], price: float
+) -> tuple[Scores, list[RankedFold]]:
+    """Scores of the net gain from moving the instrument toward treatment: only compliers gain."""
+    outcome, uptake = scores.parts
+    toward = np.sign(uptake.weight @ uptake.values)
+    net = replace(
+        outcome,
+        effect=toward * (outcome.effect - price * uptake.effect),
+        residual=toward * (outcome.residual - price * uptake.residual),
+    )
+    priority, number = np.empty(len(net.weight)), np.empty(len(net.weight), np.intp)
+    for k, fold in enumerate(folds):
+        priority[fold.rows], number[fold.rows] = fold.priority[fold.tie], k
+    return net, rank_folds(net, priority, number)
 
 
 def _mean(

@@ -1,11 +1,13 @@
 """A shallow tree of who benefits: chosen on some of the rows, measured on the others."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from hterf._causal.adjustment import judging_folds
 from hterf._causal.scores import Scores
+from hterf._forest.sampling import N_FOLDS, assign_folds
 from hterf._inference.averages import average_effect
 from hterf._inference.estimates import Codes, Floats, Mask, cluster_totals, p_text
 from hterf._inference.ranking import heterogeneity_p_value, less_constant_effect, rank_folds
@@ -40,10 +42,9 @@ class Segments(Estimates):
         max_depth: int,
         min_share: float,
         level: float,
-        seed: int,
+        held: Mask,
         n_jobs: int | None,
     ) -> None:
-        held = held_out_rows(sample, seed)
         choosing, measuring = ~held & scores.matched, held & scores.matched
         X, held_out = sample.X[measuring], scores.take(measuring)
         rules: list[Rule] = [()]
@@ -97,8 +98,13 @@ class Segments(Estimates):
         ]
 
 
-def held_out_rows(sample: Sample, seed: int) -> Mask:
-    """Two fifths: it takes more rows to find a group among many than to confirm one."""
+def held_out_rows(sample: Sample, seed: int, cells: Codes | None = None) -> Mask:
+    """Two fifths: it takes more rows to find a group among many than to confirm one.
+
+    Rows of the small `cells` of fixed effects share their residuals, and so stay together.
+    """
+    if cells is not None and sample.cluster is None:
+        return assign_folds(replace(sample, cluster=cells), N_FOLDS, seed) >= 3
     return judging_folds(sample, seed) >= 3
 
 

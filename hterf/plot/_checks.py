@@ -73,7 +73,8 @@ def balance(
     }
     shown = balancing.Balance("", largest)._worst(count(n_terms, "n_terms"))
     whose = ", largest of any arm" * (len(arms) > 1)
-    ax = axes(ax, f"standardised difference from the control{whose}", "")
+    rival = "the control" if estimator._sample.treatments else "the lower doses"
+    ax = axes(ax, f"standardised difference from {rival}{whose}", "")
     before, after = np.transpose(list(shown.values()))
     places, limit = np.arange(len(shown)), balancing.CUSTOMARY_LIMIT
     ax.plot(before, places, "o", color="C1", fillstyle="none", label="before weighting")

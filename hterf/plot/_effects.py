@@ -127,7 +127,7 @@ def dose_response(
     _check_has(estimator, "dose_response", "DoseForest")
     doses = typical_doses(estimator._sample, 25) if doses is None else np.unique(doses)
     curve = estimator.dose_response(doses, level=level)
-    ax = axes(ax, "dose", f"mean {outcome_name(estimator)}")
+    ax = axes(ax, "dose", f"mean of {outcome_name(estimator)}")
     label = f"if every row got that dose, with {100 * level:g}% intervals"
     band(ax, list(curve), interval_ends(curve._entries.values()), label, marker=".")
     legend(ax)

@@ -9,6 +9,7 @@ from scipy.special import expit
 from hterf import CausalForest, DoseForest, InstrumentalForest
 from hterf._causal.adjustment import Adjustment
 from hterf._causal.blocks import FixedEffects, Lines
+from hterf._inference.segments import held_out_rows
 
 
 def stores(rng, n_stores, n=3000):
@@ -276,3 +277,21 @@ def test_ids_that_share_one_effect_widen_nothing():
     treated = rng.random(4000) < 0.5
     y = level + treated + (1 + treated) * rng.normal(size=4000)
     assert not CausalForest(20, random_state=0).fit(X, y, treated)._study().unlearned.any()
+
+
+def test_nested_ids_count_once_and_in_any_unit():
+    X, customer, level, rng = customers(8)
+    treated = rng.random(4000) < 0.5
+    y = treated * level + rng.normal(size=4000)
+    copies = X.assign(card=pd.Categorical(-customer), phone=pd.Categorical(customer * 7 % 500))
+    for table, unit in (X, 1), (copies, 1), (X, 1e80):
+        study = CausalForest(20, random_state=0).fit(table, unit * y, treated)._study()
+        assert 0.6 < study.unlearned[0] / unit < 1.1
+
+
+def test_segments_hold_small_cells_out_whole():
+    X, customer, level, rng = customers(8)
+    treated = level + rng.normal(size=4000) > 0
+    forest = CausalForest(20, random_state=0).fit(X, 3 * level + rng.normal(size=4000), treated)
+    held = held_out_rows(forest._sample, 0, forest._study().treatment.adjustment.small_cells)
+    assert set(np.bincount(customer, held)) == {0, 8}

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hterf import InstrumentalForest
+from hterf import InstrumentalForest, evaluate
 
 RNG = np.random.default_rng(0)
 X, (NOISE, HIDDEN), OFFERED = (
@@ -80,3 +80,13 @@ def test_intervals_are_wider_where_few_comply():
     taken = OFFERED & (np.where(keen, -1.3, 0.7) < HIDDEN)  # 90% and 24% comply
     width = np.diff(fit(taken, taken + HIDDEN + NOISE).predict_interval(X))
     assert np.median(width[~keen]) > 1.8 * np.median(width[keen])
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+def test_a_policy_gains_only_what_its_compliers_do(flipped):
+    keen = X[:, 0] > 0
+    complies, effect = np.where(keen, -1.3, 0.5) < HIDDEN, np.where(keen, 3, -4)
+    taken, forest = OFFERED & complies, InstrumentalForest(30, random_state=0)
+    result = evaluate(forest, X, taken * effect + NOISE, taken, instrument=OFFERED ^ flipped)
+    for found, truth in [(result.policy_value(), effect), (result.policy_value(cost=1), 2 * keen)]:
+        assert found.estimate == pytest.approx(np.mean(complies * truth), abs=0.12)
