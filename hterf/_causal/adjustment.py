@@ -53,11 +53,16 @@ class Adjustment:
     def fixed_effects(self) -> list[FixedEffects]:
         return [block for block in self.blocks if isinstance(block, FixedEffects)]
 
-    @property
-    def small_cells(self) -> np.ndarray | None:
-        """(n,) the finest cells, if they are so small that their rows must be held out together."""
+    def held_out_together(self, sample: Sample) -> np.ndarray | None:
+        """(n,) the clusters that are independent once the residuals are projected.
+
+        Clusters that are strata are learned within. The rows of a small cell share its mean, and
+        so stay together.
+        """
         finest = max(self.fixed_effects, key=lambda block: block.rank, default=None)
-        return finest.cell if finest and SMALL_CELL * finest.rank > len(finest.cell) else None
+        if finest and SMALL_CELL * finest.rank > len(finest.cell):
+            return finest.cell if sample.cluster is None else sample.cluster
+        return None if finest and stratifies(sample) else sample.cluster
 
     @property
     def levels(self) -> Adjustment:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hterf._causal.adjustment import Adjustment, stratifies
+from hterf._causal.adjustment import Adjustment
 from hterf._causal.screening import MOST_ROWS
 from hterf._causal.study import Study, Treatment
 from hterf._causal.unlearned import unlearned_effects
@@ -191,19 +191,7 @@ def _constants(treatment: Treatment, regressors: np.ndarray, outcome: np.ndarray
 
 
 def effect_learner(learner: Learner, adjustment: Adjustment) -> Learner:
-    """The learner whose held-out rows are independent once the residuals are projected.
-
-    Clusters that are strata are learned within. The rows of a small cell share its mean, and so
-    are held out together.
-    """
-    sample = learner.sample
-    if not adjustment.fixed_effects:
+    cluster = adjustment.held_out_together(learner.sample)
+    if cluster is learner.sample.cluster:
         return learner
-    cluster: np.ndarray | None
-    if (cells := adjustment.small_cells) is not None:
-        cluster = cells if sample.cluster is None else sample.cluster
-    else:
-        cluster = None if stratifies(sample) else sample.cluster
-    if cluster is sample.cluster:
-        return learner
-    return Learner(learner.grower.for_sample(replace(sample, cluster=cluster)))
+    return Learner(learner.grower.for_sample(replace(learner.sample, cluster=cluster)))

@@ -46,15 +46,16 @@ class Instrumented(Treatment):
 
     def adjusted(self, adjustment: Adjustment) -> Self:
         """The first stage loses the same blocks, so that a ratio compares like with like."""
-        first = self.first_stage
-        assigned = first.treatment.adjusted(adjustment)
-        residual = adjustment.residual(first.residual)
-        first = replace(first, treatment=assigned, residual=residual)
-        return replace(super().adjusted(adjustment), first_stage=first)
+        first = replace(self.first_stage, residual=adjustment.residual(self.first_stage.residual))
+        adjusted = replace(self, first_stage=first, adjustment=adjustment)
+        return adjusted._with_instrument(first.treatment.adjusted(adjustment))
 
     def recentered(self, center: Center) -> Self:
+        return self._with_instrument(self.first_stage.treatment.recentered(center))
+
+    def _with_instrument(self, assigned: Treatment) -> Self:
+        """The strength is not centered with it, or a weak row would get its neighbours'."""
         first = self.first_stage
-        assigned = first.treatment.recentered(center)
         change = (assigned.factors - first.treatment.factors) * first.effects / self.scale.unit
         first = replace(first, treatment=assigned)
         return replace(self, factors=self.factors + change, first_stage=first)

@@ -66,7 +66,7 @@ class Decisions(Inference):
         )
         check_is_fitted(self)
         sample = narrowed(self._sample, modifiers_of(self))
-        held = held_out_rows(sample, self._seed, self._study().treatment.adjustment.small_cells)
+        held = held_out_rows(self._study(), self._seed)
         return self._by_arm(
             "the segments' effects",
             lambda scores: Segments(sample, scores, *options, held, self.n_jobs),

@@ -76,7 +76,9 @@ class Evaluation(Report):
         self.heterogeneity_p_value = p_value
         self.calibration_slope = ranking.calibration_slope(scores, priority, folds, noise, level)
         self.autoc = self._metric(ranking.autoc_curve)
-        self.qini = self._metric(ranking.qini_curve)
+        if scores.first_stage is not None:  # Qini is an area under `policy_value`
+            scores, folds = ranking.among_compliers(scores, folds)
+        self.qini = ranking.rank_metric(scores, folds, ranking.qini_curve, noise, level)
 
     def toc(self, share: float) -> Estimate:
         """Estimate how far the effect in the best-scored `share` of rows exceeds the average.

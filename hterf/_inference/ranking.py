@@ -116,7 +116,7 @@ def policy_value(
     values, slopes, treated = np.empty((3, len(scores.weight)))
     price = cost or 0.0
     if scores.first_stage is not None:
-        (scores, folds), price = _among_compliers(scores, folds, price), 0.0
+        (scores, folds), price = among_compliers(scores, folds, price), 0.0
     for fold in folds:
         worthwhile = 1.0 if cost is None else fold.edges[np.count_nonzero(fold.priority > cost)]
         share = min(budget, worthwhile)
@@ -136,8 +136,8 @@ def policy_value(
     return PolicyEstimate(**asdict(gain), share_treated=share)
 
 
-def _among_compliers(
-    scores: Scores, folds: list[RankedFold], price: float
+def among_compliers(
+    scores: Scores, folds: list[RankedFold], price: float = 0.0
 ) -> tuple[Scores, list[RankedFold]]:
     """Scores of the net gain from moving the instrument toward treatment: only compliers gain."""
     outcome, uptake = scores.parts

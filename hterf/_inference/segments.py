@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hterf._causal.adjustment import judging_folds
 from hterf._causal.scores import Scores
+from hterf._causal.study import Study
 from hterf._forest.sampling import N_FOLDS, assign_folds
 from hterf._inference.averages import average_effect
 from hterf._inference.estimates import Codes, Floats, Mask, cluster_totals, p_text
@@ -98,14 +98,11 @@ class Segments(Estimates):
         ]
 
 
-def held_out_rows(sample: Sample, seed: int, cells: Codes | None = None) -> Mask:
-    """Two fifths: it takes more rows to find a group among many than to confirm one.
-
-    Rows of the small `cells` of fixed effects share their residuals, and so stay together.
-    """
-    if cells is not None and sample.cluster is None:
-        return assign_folds(replace(sample, cluster=cells), N_FOLDS, seed) >= 3
-    return judging_folds(sample, seed) >= 3
+def held_out_rows(study: Study, seed: int) -> Mask:
+    """Two fifths: it takes more rows to find a group among many than to confirm one."""
+    sample = study.treatment.sample
+    cluster = study.treatment.adjustment.held_out_together(sample)
+    return assign_folds(replace(sample, cluster=cluster), N_FOLDS, seed) >= 3
 
 
 def _statistics(scores: Scores) -> tuple[Floats, float]:

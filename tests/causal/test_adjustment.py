@@ -289,9 +289,12 @@ def test_nested_ids_count_once_and_in_any_unit():
         assert 0.6 < study.unlearned[0] / unit < 1.1
 
 
-def test_segments_hold_small_cells_out_whole():
+@pytest.mark.parametrize("grouped", [False, True])
+def test_segments_hold_small_cells_out_whole(grouped):
     X, customer, level, rng = customers(8)
-    treated = level + rng.normal(size=4000) > 0
-    forest = CausalForest(20, random_state=0).fit(X, 3 * level + rng.normal(size=4000), treated)
-    held = held_out_rows(forest._sample, 0, forest._study().treatment.adjustment.small_cells)
+    treated, y = level + rng.normal(size=4000) > 0, 3 * level + rng.normal(size=4000)
+    forest = CausalForest(20, random_state=0).fit(
+        X, y, treated, groups=customer if grouped else None
+    )
+    held = held_out_rows(forest._study(), 0)
     assert set(np.bincount(customer, held)) == {0, 8}

@@ -1,6 +1,7 @@
 """The effect on those who comply, where a hidden cause drives both the uptake and y."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from hterf import InstrumentalForest, evaluate
@@ -90,3 +91,19 @@ def test_a_policy_gains_only_what_its_compliers_do(flipped):
     result = evaluate(forest, X, taken * effect + NOISE, taken, instrument=OFFERED ^ flipped)
     for found, truth in [(result.policy_value(), effect), (result.policy_value(cost=1), 2 * keen)]:
         assert found.estimate == pytest.approx(np.mean(complies * truth), abs=0.12)
+    shares = np.linspace(0, 1, 41)
+    gains = [result.policy_value(share, versus="random").estimate for share in shares]
+    assert np.trapezoid(gains, shares) == pytest.approx(result.qini.estimate, abs=0.01)
+
+
+def test_few_compliers_keep_their_own_effect_beside_keen_rows_of_their_id():
+    keen, person = X[:, 0] > 0, np.arange(4000) // 4
+    level = np.random.default_rng(1).normal(size=1000)[person]
+    offered = level + np.random.default_rng(2).normal(size=4000) > 0
+    complies, effect = np.where(keen, -1.3, 0.5) < HIDDEN, np.where(keen, 3, -4)
+    taken = offered & complies
+    table = pd.DataFrame(X, columns=[*"abcd"]).assign(id=pd.Categorical(person))
+    y = taken * effect + 3 * level + HIDDEN + NOISE
+    forest = InstrumentalForest(random_state=0).fit(table, y, taken, instrument=offered)
+    assert forest.predict(table)[~keen].mean() < -1.5
+    assert forest.average_effect().estimate == pytest.approx(effect[complies].mean(), abs=0.3)

@@ -60,7 +60,7 @@ def test_segments_chosen_by_noise_show_no_difference():
 def test_the_measuring_rows_do_not_choose_the_rules():
     X, y, treated = trial(spread=0)
     model = forest().fit(X, y, treatment=treated)
-    measuring = held_out_rows(model._sample, model._seed)
+    measuring = held_out_rows(model._study(), model._seed)
     model.fit(X, y + 6 * measuring * (treated - 0.5) * np.sign(X[:, 2]), treatment=treated)
     assert model.feature_importances_.argmax() == 2
     assert model.segments().p_value > 0.01
