@@ -73,7 +73,7 @@ class Arms(Treatment):
         levels = self.levels()[0]
         return Scores(
             weight=sample.weight,
-            cluster=sample.cluster,
+            cluster=self._cluster,
             residual=study.residual,
             effect=study.effects @ (levels[arm] - levels[versus]),
             bias=study.bias,
@@ -96,7 +96,7 @@ class Arms(Treatment):
         representers /= np.reshape(self._retained, (-1, 1))
         return OutcomeScores(
             weight=sample.weight,
-            cluster=sample.cluster,
+            cluster=self._cluster,
             residual=study.residual,
             bias=study.bias,
             labels=sample.treatments,
@@ -121,10 +121,17 @@ class Arms(Treatment):
         share = np.ones(len(self.terms))
         for block in self.adjustment.fixed_effects:
             share *= 1 - 1 / np.maximum(np.bincount(block.cell), 2)[block.cell]
-        factors = self._flags - self.propensity
         weighted = self.sample.weight[:, None] * self._flags / np.maximum(self.propensity, NEVER)
-        kept = np.vecdot(weighted, self.adjustment.residual(factors)) @ (1 / share)
-        return share * max(kept / np.sum(weighted * factors), LEAST_UNEXPLAINED)
+        by_arm = np.column_stack([-self.factors[:, 0], self.effect_factors])
+        kept = np.vecdot(weighted, by_arm) @ (1 / share)
+        whole = np.sum(weighted * (self._flags - self.propensity))
+        return share * max(kept / whole, LEAST_UNEXPLAINED)
+
+    @cached_property
+    def _cluster(self) -> np.ndarray | None:
+        """The residuals of a small cell sum to 0, so they are not independent."""
+        given = self.sample.cluster
+        return self.adjustment.held_out_together(self.sample) if given is None else given
 
     @cached_property
     def _lacking(self) -> list[np.ndarray]:

@@ -298,3 +298,12 @@ def test_segments_hold_small_cells_out_whole(grouped):
     )
     held = held_out_rows(forest._study(), 0)
     assert set(np.bincount(customer, held)) == {0, 8}
+
+
+def test_pairs_have_the_error_of_those_that_hold_both_arms():
+    X, customer, level, rng = customers(2)
+    treated = level + rng.normal(size=4000) > 0
+    y = 3 * level + treated + rng.normal(size=4000)
+    average = CausalForest(20, random_state=0).fit(X, y, treated).average_effect()
+    n_mixed = np.count_nonzero(np.bincount(customer, treated) == 1)
+    assert average.std_error == pytest.approx(np.sqrt(2 / n_mixed), rel=0.15)

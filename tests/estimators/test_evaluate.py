@@ -174,7 +174,8 @@ def test_every_kind_of_study_is_evaluated_and_segmented(kind):
         data = {"y": np.minimum(time, seen_until), "treatment": offered, "event": time < seen_until}
     result = hterf.evaluate(estimator, X, **data)
     assert result.heterogeneity_p_value < 1e-6
-    assert near(result.qini, 3 / 8)
+    complying = np.mean(hidden > -0.5) if kind == "instrument" else 1
+    assert near(result.qini, 3 / 8 * complying)
     segments = estimator.fit(X, **data).segments(1)
     assert all(map(near, segments.values(), (3, 0)))
     assert segments.p_value < 1e-4
