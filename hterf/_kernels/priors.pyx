@@ -184,7 +184,10 @@ def match_normal(
     for i in range(means.shape[0]):
         shrinkage = min(responses[0, i] * precision[i], 1 - 1e-10)
         variance = shrinkage / (1 - shrinkage) / bare_precision[i]
+        # The mean belongs to this variance: with any other, the posterior stays between the two.
+        means[i] = responses[1, i] / (1 - shrinkage)
         if damped:  # or columns that explain each other would leave and return together
             variance = sqrt(variance * max(variances[i], variance / 16))
         variances[i] = variance if variance * diagonal[i] > least else 0
-        means[i] = responses[1, i] * (1 + variance * bare_precision[i]) if variances[i] else 0
+        if not variances[i]:
+            means[i] = 0
