@@ -2,11 +2,14 @@
 
 A posterior mean's variance at a row is the noise's times the row's leverage, and intervals of that
 width cover on average over x, bias included (Wahba, 1983; Nychka, 1988). Leverage needs no refit:
-it is how far the model's value at a training row lies from its held-out value.
+it is how far the model's value at a training row moves from its held-out value. With K folds,
+the moves' product with the residuals and K times their square both estimate that variance. The
+first also sees noise in where trees split, and the second is steadier.
 """
 
 import numpy as np
 
+from hterf._forest.sampling import N_FOLDS
 from hterf._forest.targets import Scale
 from hterf._learner.basis import LEAST_SUPPORT
 from hterf._learner.effect import SURE_Z
@@ -21,7 +24,7 @@ from hterf._scoring.trend import Curve, Trend
 # The squared error over what the moves show, calibrated on simulations. In one block a row may
 # choose splits, which overstates it. In many, the budget ends a fit before the noise does, and
 # a rough shape is left with more bias than variance.
-ONE_BLOCK, MANY_BLOCKS = 0.7, 3.0
+ONE_BLOCK, MANY_BLOCKS = 0.8, 3.5
 LEAST_INFORMATION = 0.03  # over its mean: rows with less may lack overlap, which is a `doubt`
 PROBES = 64  # rows, on which each column's part in the effect is measured
 DISTANCES = np.append(0, 4.0 ** np.arange(-2, 5))  # of knots beyond a column's range, in spans
@@ -44,13 +47,15 @@ def fit_spread(
     grower, robust = learner.grower, problem.less(fit).winsorized().centered()
     # The pilot's trees are free of the user's limits, so they show what those kept out.
     step = robust.step(pilot - fit)
-    missed = step.direction * (step.kept(SURE_Z) * (step.z > 0))
+    # If the two err independently, the slope is the fit's share in the square of their gap.
+    missed = step.direction * (step.kept(SURE_Z) * np.sqrt(np.clip(step.slope, 0, 1)))
     whole = fit + missed
     model = whole.model()
     moves = model.predict(grower.cells, grower.n_jobs) - whole.held_out
     robust = robust.less(missed)
     share = MANY_BLOCKS + (ONE_BLOCK - MANY_BLOCKS) / np.sqrt(len(grower.blocks))
-    variance = max(share * robust.gradient @ moves / robust.hessian.sum(), 0)
+    along = max(robust.gradient @ moves / robust.hessian.sum(), 0)
+    variance = share * (along + N_FOLDS * moves.var()) / 2
 
     # Half of that variance is spread evenly, and half follows the rows' leverage.
     # Differences below SURE_Z standard errors of the average may have escaped notice.

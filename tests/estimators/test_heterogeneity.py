@@ -208,6 +208,17 @@ def test_intervals_are_wider_in_the_tails():
     assert_array_equal(widths(forest, FRESH[:9]), width[:9])
 
 
+def test_intervals_on_many_counts_are_as_wide_as_the_error():
+    rng = np.random.default_rng(0)
+    X, w = rng.normal(size=(100_000, 6)), rng.random(100_000) < 0.5
+    a, b, c, d, e, f = X.T
+    rate = np.exp(a / 2 + 0.4 * np.abs(b) + 0.6 * ((c > 0) & (d > 0)) + 0.4 * e * np.tanh(f))
+    y = rng.poisson(rate * (1 + w / 2))
+    forest = fit(X[3000:], y[3000:], w[3000:], n_estimators=None)
+    error = np.sqrt(np.mean((forest.predict(X[:3000]) - rate[:3000] / 2) ** 2))
+    assert 0.9 < widths(forest, X[:3000]).mean() / (3.92 * error) < 2
+
+
 def test_intervals_cover_a_rough_effect_on_many_rows():
     def kinks(X):
         return np.maximum(X[:, :3].sum(axis=1), 0) - np.maximum(X[:, 3] + X[:, 4], 0)
