@@ -65,7 +65,8 @@ class Hazard:
         for each, (happened, exposure) in zip(bins, seen):
             arm, weight = sample.arm[each.rows], sample.weight[each.rows]
             count, exposed = (np.bincount(arm, weight * x, n_arms) for x in (happened, exposure))
-            rates.append(((count + 1e-9) / (exposed + 1e-6)).clip(max=1 - 1e-9))
+            # One more row is imagined to stay, or a few who all leave would get endless weights.
+            rates.append((count + 1e-9) / (exposed + 1))
             residual[each.rows] += happened - exposure * rates[-1][arm]  # a martingale's
         scores = _risk_scores(learner, sample, residual)
         features = np.column_stack([scores[:, 0], _of_arm(scores, sample.arm)])

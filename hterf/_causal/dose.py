@@ -81,7 +81,7 @@ class Dose(Treatment):
 
     def bent(self, learner: Learner, line: Study) -> Self | None:
         """With terms for what the response does beyond a line, if it does more than chance."""
-        bend = self.basis.bend(learner, line.residual)
+        bend = self.basis.beyond_slopes().bend(learner, line.residual)
         if bend is None:
             return None
         curves = [np.interp(self.terms[:, 0], self._grid, each) for each in bend.heights.T]

@@ -4,7 +4,7 @@ A curve is its heights on a grid of doses, and linear in between. Under the prio
 is a random walk, and a dose that many rows share, such as 0 or a list price, may stand apart.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -42,6 +42,7 @@ class DoseBasis:
     heights: np.ndarray  # (grid, curves), with mean 0 over the rows
     centered: np.ndarray  # (n, curves)
     prior: np.ndarray  # (curves - 1,) the relative variances of all but the line
+    given_x: sparse.csr_array  # (n, k) splines in the shift that x gives the dose
 
     @classmethod
     def of(cls, sample: Sample, scale: Scale, mean_dose: np.ndarray) -> Self:
@@ -55,8 +56,7 @@ class DoseBasis:
 
         # Where x only shifts the dose, a curve's mean given x is a curve in that shift.
         given_x = _interpolation(mean_dose, np.unique(np.quantile(mean_dose, np.linspace(0, 1, 6))))
-        weighted, centered = given_x.T * weight, at_rows @ raw
-        centered -= given_x @ (pinvh((weighted @ given_x).toarray()) @ (weighted @ centered))
+        centered = _less_fit(at_rows @ raw, given_x, weight)
 
         gram = centered.T * weight @ centered
         line = np.eye(len(gram))[:, :1] / np.sqrt(gram[0, 0])
@@ -64,7 +64,28 @@ class DoseBasis:
         variances, vectors = (part[..., ::-1] for part in eigh(curves.T @ gram @ curves))
         kept = variances > 1e-10 * gram.max()
         turn = np.hstack([line, curves @ vectors[:, kept] / np.sqrt(variances[kept])])
-        return cls(sample, doses, raw @ turn, centered @ turn, variances[kept] / variances[0])
+        return cls(
+            sample, doses, raw @ turn, centered @ turn, variances[kept] / variances[0], given_x
+        )
+
+    def beyond_slopes(self) -> Self:
+        """With curves that are orthonormal once a slope in each shift is taken off them too.
+
+        A fitted slope takes that part of a bend, which would then seem to have another shape.
+        """
+        weight, line = self.sample.weight / len(self.centered), self.centered[:, :1]
+        curves, root = _less_fit(self.centered[:, 1:], self.given_x * line, weight), self.prior**0.5
+        variances, vectors = (
+            part[..., ::-1] for part in eigh((curves * root).T * weight @ (curves * root))
+        )
+        kept = variances > 1e-10
+        turn = root[:, None] * vectors[:, kept] / np.sqrt(variances[kept])
+        return replace(
+            self,
+            heights=np.hstack([self.heights[:, :1], self.heights[:, 1:] @ turn]),
+            centered=np.hstack([line, curves @ turn]),
+            prior=variances[kept] / variances[:1],
+        )
 
     def at(self, doses: np.ndarray) -> np.ndarray:
         """(doses, curves)."""
@@ -167,6 +188,11 @@ def _evened(grid: np.ndarray, knots: np.ndarray, dose: np.ndarray) -> np.ndarray
     ordered = np.sort(dose)
     ranks = ordered.searchsorted(grid) + ordered.searchsorted(grid, "right")
     return ndtri((ranks + 1) / (2 * len(dose) + 2))
+
+
+def _less_fit(values: np.ndarray, design: sparse.sparray, weight: np.ndarray) -> np.ndarray:
+    weighted = design.T * weight
+    return values - design @ (pinvh((weighted @ design).toarray()) @ (weighted @ values))
 
 
 def _interpolation(x: np.ndarray, grid: np.ndarray) -> sparse.csr_array:

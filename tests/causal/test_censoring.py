@@ -147,3 +147,16 @@ def test_rows_without_a_rare_event_are_not_sure_to_survive():
     assert forest.survival_curves()[True][12].std_error > 0.5 / TREATED.sum()
     groups = forest.average_effect(by=np.arange(4000) % 40).values()
     assert np.mean([each.lower < 0.012 < each.upper for each in groups]) > 0.9
+
+
+def test_a_last_bin_that_everyone_leaves_gives_no_wild_outcome():
+    rng = np.random.default_rng(0)
+    X, noise = rng.uniform(-2, 2, (4000, 5)), 0.1 * rng.normal(size=4000)
+    treated = rng.random(4000) < 1 / (1 + np.exp(-X[:, 0] / 2))
+    time = 10 + X[:, 0] + X[:, 1] + treated * (1 + X[:, 2] / 2) + noise
+    followed = rng.exponential(30 * np.exp(X[:, 2] / 2))
+    X, seen, treated, event = (
+        each[:2000] for each in (X, np.minimum(time, followed), treated, time <= followed)
+    )
+    forest = CausalSurvivalForest(horizon=20, random_state=0).fit(X, seen, treated, event=event)
+    assert forest.average_effect().std_error < 0.06
