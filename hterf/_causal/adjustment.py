@@ -166,18 +166,14 @@ class _Residuals:
     def choose(self, candidate: Candidate, room: float) -> _Choice:
         """A candidate's best block, if it stands out and there is room for its terms."""
         blocks = [block for block in candidate.blocks if block.rank <= room]
-        # Where weights depend on y, a row's own part in its fitted value would pass for bias.
         if not blocks:
             last = candidate.blocks[0]
             fit = last.separately_fitted if isinstance(last, Lines) else last.fitted
-            shift, error = self._shift(fit(self.noise) - last.excess_leverage * self.noise)
+            shift, error = self._bias(last, fit(self.noise))
             sure = np.abs(shift) > candidate.least_z * error
             return _Choice(bias=float(np.abs(shift[sure]).max(initial=0)))
-
-        def fitted(block: Block) -> np.ndarray:
-            return block.fitted(self.noise) - block.excess_leverage * self.noise
-
-        shifts, errors = np.transpose([self._shift(fitted(block)) for block in blocks], (1, 0, 2))
+        fits = [block.fitted(self.noise) for block in blocks]
+        shifts, errors = np.transpose([*map(self._bias, blocks, fits)], (1, 0, 2))
         z = np.abs(shifts) / errors * (np.abs(shifts) > LEAST_BIAS * self.error)
         level, term = np.unravel_index(z.argmax(), z.shape)
         if z.max() <= candidate.least_z:
@@ -187,7 +183,7 @@ class _Residuals:
         lost = [self.weighted[term] @ block.fitted(factor) for block in blocks]
         moved = shifts[:, term] / np.maximum(1 - lost / self.information[term], 1e-9)
         for finer in range(level + 1, len(blocks)):
-            error = self._shift(fitted(blocks[finer]) - fitted(blocks[level]))[1][term]
+            error = self._shift(fits[finer] - fits[level])[1][term]
             if abs(moved[finer] - moved[level]) > FINER_Z * error:
                 level = finer
         # A grid's bias is in proportion to its cells' width, so the last halving of that width
@@ -195,6 +191,15 @@ class _Residuals:
         wider = max(len(blocks) - 1 - len(candidate.columns), 0)
         left = abs(moved[-1] - moved[level] + moved[-1] - moved[wider])
         return _Choice(float(z.max()), blocks[level], float(left), candidate.columns)
+
+    def _bias(self, block: Block, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The part of a `_shift` that stays without each row's own part in its fitted value.
+
+        That part shows no confounding: only weights that follow y, or a small cell's own effect.
+        """
+        whole, error = self._shift(fitted)
+        apart = self._shift(fitted - block.leverage * self.noise)[0]
+        return apart.clip(np.minimum(whole, 0), np.maximum(whole, 0)), error
 
     def _shift(self, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How far each term's effect moves if this is taken off the outcome, and the error."""

@@ -32,9 +32,9 @@ class FixedEffects:
         return (np.bincount(self.cell, self.weight * values) / (self.totals + 1e-300))[self.cell]
 
     @property
-    def excess_leverage(self) -> np.ndarray:
-        """Each row's share in its own fitted value, less what it is with equal weights."""
-        return self.weight / self.totals[self.cell] - 1 / np.bincount(self.cell)[self.cell]
+    def leverage(self) -> np.ndarray:
+        """Each row's share in its own fitted value."""
+        return self.weight / self.totals[self.cell]
 
     def residual(self, values: np.ndarray) -> np.ndarray:
         return values - self.fitted(values)
@@ -66,8 +66,8 @@ class Lines:
         return self.design @ (self._inverse @ ((self.weight * values) @ self.design))
 
     @property
-    def excess_leverage(self) -> np.ndarray:
-        return (self.weight - 1) * self.rank / len(self.weight)  # for a typical row
+    def leverage(self) -> np.ndarray:
+        return self.weight * self.rank / len(self.weight)  # for a typical row
 
     def separately_fitted(self, values: np.ndarray) -> np.ndarray:
         """As if the columns were uncorrelated, which needs no Gram matrix."""

@@ -76,7 +76,7 @@ def center(
     def fit_baseline(effects: np.ndarray, rough: bool) -> tuple[Mean, np.ndarray]:
         """Given the terms' effects; and the noise that both leave."""
         untreated = learner.problem(y - np.vecdot(treatment.terms, effects))
-        baseline = fit_mean(learner, untreated.winsorized(), rough)
+        baseline = fit_mean(learner, untreated, rough, robust=True)
         baseline = baseline._replace(fit=untreated.levelled(baseline.fit))
         if rough or outcome_model is None:
             return baseline, untreated.less(baseline.fit).outcome
@@ -128,9 +128,22 @@ def _pilots(rough: Centering, effects: np.ndarray) -> list[Fit]:
     for term in (*later, 0, *later):
         if term not in pilots or pilots[term].parts:
             fit = rough_trend if term else fit_pilot
-            pilots[term] = fit(rough.learner, rough.problem(term, effects), rough.baseline)
+            problem = rough.problem(term, effects)
+            if term and term not in pilots and problem.side is None:
+                problem = _beyond_the_line(rough, problem, effects[:, term])
+            pilots[term] = fit(rough.learner, problem, rough.baseline)
             effects[:, term] = pilots[term].held_out
     return [pilots[term] for term in sorted(pilots)]
+
+
+def _beyond_the_line(rough: Centering, bend: Problem, effect: np.ndarray) -> Problem:
+    """With only the part of its factor that no slope at x could stand for.
+
+    Where x moves the dose the two factors are much alike, and fits in turn would barely converge.
+    """
+    alike = rough.learner.problem(bend.factor, np.ascontiguousarray(rough.treatment.factors[:, 0]))
+    own = alike.less(rough.learner.trends.rough.fit(alike).fit).outcome
+    return rough.learner.problem(bend.outcome + (own - bend.factor) * effect, own)
 
 
 def _recentered(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import brentq
 from scipy.special import logit
 
 from hterf._causal.adjustment import within_clusters
@@ -15,7 +15,7 @@ from hterf._input.leaks import groups_advice
 from hterf._input.sample import Sample
 from hterf._learner.external import cross_fit
 from hterf._learner.learner import Learner
-from hterf._learner.logistic import best_along, chance_of, deviance, fit_probability
+from hterf._learner.logistic import best_along, chance_of, fit_probability
 
 REFUTED = 16.0  # a gain in deviance, so a z of 4
 
@@ -63,21 +63,31 @@ def check_overlap(grower: Grower) -> None:
 
 
 def _chance(learner: Learner, flag: np.ndarray, model: Any) -> np.ndarray:
-    """A user's model is moved toward the overall share if the rows refute it.
+    sample = learner.sample
+    if model is None:
+        return tempered(flag, sample.weight, fit_probability(learner, flag))
+    seed = learner.grower.next_seed()
+    chance = cross_fit(model, "propensity_model", sample, flag.astype(float), seed).clip(0, 1)
+    return tempered(flag, sample.weight, chance_of(logit(chance)), REFUTED)
+
+
+def tempered(
+    flag: np.ndarray, weight: np.ndarray, chance: np.ndarray, least_gain: float = 0
+) -> np.ndarray:
+    """The likeliest average of the chances and the overall share.
 
     Averages divide by these chances, so one that is wrongly near 0 would outweigh all the rest.
+    At the likeliest, inverse chances have the mean that they should.
     """
-    if model is None:
-        return fit_probability(learner, flag)
-    sample, seed = learner.sample, learner.grower.next_seed()
-    chance = cross_fit(model, "propensity_model", sample, flag.astype(float), seed).clip(0, 1)
-    share = np.average(flag, weights=sample.weight)
+    share = np.average(flag, weights=weight)
+    excess = np.where(flag, share / chance, (1 - share) / (1 - chance)) - 1
 
-    def tempered(doubt: float) -> np.ndarray:
-        return chance_of(logit(chance + doubt * (share - chance)))
+    def slope(doubt: float) -> float:
+        """Of the log likelihood, which is concave."""
+        return weight @ (excess / (1 + doubt * excess))
 
-    def loss(doubt: float) -> float:
-        return deviance(flag, sample.weight, logit(tempered(doubt)))
-
-    best = minimize_scalar(loss, bounds=(0, 1))
-    return tempered(best.x if loss(0) - best.fun > REFUTED else 0)
+    if slope(0) <= 0:
+        return chance
+    doubt = 1.0 if slope(1) >= 0 else brentq(slope, 0, 1, rtol=1e-3)
+    refuted = 2 * weight @ np.log1p(doubt * excess) > least_gain
+    return chance + refuted * doubt * (share - chance)

@@ -20,7 +20,7 @@ MOST_ROWS = 1 << 14  # that are screened; the bias that they miss is small besid
 MOST_GRIDS = 1200  # of each number of columns, to bound the time
 SCREENED_BITS, ROWS_PER_CELL = 10, 4
 MOST_INDICATORS = 32  # of a category among the lines; one with more levels is a block of its own
-CACHED_CELLS = 1 << 16  # so many values stay in the processor's cache between passes
+JOINT_COLUMNS = 64  # are screened in one regression, which sees their differences too
 MEDIAN = 1 << 15  # of quantiles in 16 bits
 SECONDS = {"hour": 3_600, "day": 86_400}
 
@@ -113,13 +113,13 @@ class Screen:
         """Many weak columns hide from every grid, but not from one regression on them all."""
         least_z = _least_z(2 * (sums.shape[1] - 2))
         sample, n_levels = self.sample, self.sample.schema.n_levels
-        batches = np.array_split(range(len(n_levels)), 1 + self.screened.size // CACHED_CELLS)
+        batches = np.array_split(range(len(n_levels)), 1 + len(n_levels) // JOINT_COLUMNS)
         for bent in (False, True):
             parts = (
                 _design(self.screened[batch].T, n_levels[batch], sums[:, 0], bent)
                 for batch in batches
             )
-            direction = sum(part.separately_fitted(residual) for part in parts)
+            direction = sum(part.fitted(residual) for part in parts)
             error = np.sqrt(sums[:, 0] @ direction**2)
             if np.abs(direction @ sums[:, 2:]).max() > least_z * error:
                 yield Candidate([_design(sample.X, n_levels, sample.weight, bent)], least_z)
@@ -128,12 +128,24 @@ class Screen:
 def _design(X: np.ndarray, n_levels: np.ndarray, weight: np.ndarray, bent: bool) -> Lines:
     """The numbers and the indicators of small categories; or else the numbers' squares."""
     weight = weight / weight.mean()
-    numbers = _standardised(X[:, n_levels == 0], weight)
+    numbers = X[:, n_levels == 0]
+    numbers = _filled(_standardised(numbers, weight), np.isfinite(numbers))
     if bent:
         return Lines(_standardised(numbers**2, weight), weight)
     small = np.flatnonzero((n_levels > 0) & (n_levels <= MOST_INDICATORS))
     indicators = [X[:, [column]] == np.arange(1, n_levels[column]) for column in small]
     return Lines(np.hstack([numbers, *(_standardised(x, weight) for x in indicators)]), weight)
+
+
+def _filled(values: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """Each gap is predicted from the most alike column, or it would swamp their difference."""
+    for column in np.flatnonzero(~present.all(axis=0)):
+        known = present[:, column]
+        products, squares = values[:, column] @ values, known @ values**2 + 1e-300
+        products[column] = 0
+        alike = np.argmax(products**2 / squares)
+        values[~known, column] = products[alike] / squares[alike] * values[~known, alike]
+    return values
 
 
 def _least_z(n_tests: float) -> float:

@@ -111,6 +111,10 @@ def ramp(basis: Basis, low: float, high: float) -> Basis:
     return line._replace(is_jump=True)
 
 
+def on_knots(basis: Basis, knots: np.ndarray) -> Basis:
+    return _bases([basis.grid._replace(knots=knots)])[0]
+
+
 def grouped[Item](items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
     groups = defaultdict(list)
     for item in items:

@@ -10,6 +10,7 @@ from hterf._forest.grow import Grown, Plan
 from hterf._learner.boosting import FOREST_Z, boost, forest_step
 from hterf._learner.grids import Grids
 from hterf._learner.learner import Learner
+from hterf._learner.levels import with_levels
 from hterf._learner.mean import Mean
 from hterf._learner.plans import focused_on, halved, narrowed, pilot_plan
 from hterf._learner.problem import Fit, Problem
@@ -65,7 +66,8 @@ def fit_effect(
         stand_in = robust.step(pilot).direction.held_out
         step = robust.step(replace(step.direction, held_out=stand_in))
     forest = with_shapes(robust, step.forward(), shapes)
-    smooth, plan = with_shapes(robust, trend.fit, shapes), halved(plan)
+    smooth = with_levels(learner, robust, with_shapes(robust, trend.fit, shapes))
+    plan = halved(plan)
     trust = min(max(step.z - FOREST_Z, 0), 1)
     del step, trend  # memory peaks in boosting
     if trust:  # or else trees could not see the whole effect, let alone what the trend leaves

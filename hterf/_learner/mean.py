@@ -22,19 +22,32 @@ class Mean(NamedTuple):
     trend: FittedTrend
 
 
-def fit_mean(learner: Learner, problem: Problem, rough: bool = False, tolerance: float = 0) -> Mean:
+def fit_mean(
+    learner: Learner,
+    problem: Problem,
+    rough: bool = False,
+    tolerance: float = 0,
+    robust: bool = False,
+) -> Mean:
     """The outcome should have a variance near 1. A rough fit takes a fraction of the time.
 
-    No forest is added once the mean squared error is within the `tolerance`.
+    No forest is added once the mean squared error is within the `tolerance`. A `robust` fit cuts
+    back wild outcomes, unless a column's far values explain them.
     """
-    shape = learner.sample.X.shape
-    trends = learner.trends
-    trend = trends.rough.fit(problem) if rough else trends.fit(problem, n_modifiers=MODIFIERS)
+    shape, tame = learner.sample.X.shape, Problem.winsorized if robust else lambda same: same
+    trends, n_modifiers = (learner.trends.rough, 0) if rough else (learner.trends, MODIFIERS)
+    trend = trends.fit(tame(problem), n_modifiers=n_modifiers)
+    remaining = problem.less(trend.fit)
+    if longer := trends.with_tails(remaining, LEAST_GAIN):
+        rival = longer.fit(problem, n_modifiers=n_modifiers)._replace(readings=[])
+        if (less := problem.less(rival.fit)).loss < (1 - LEAST_GAIN) * remaining.loss:
+            trend, remaining = rival, less
     plan, n_forests = focused_on(baseline_plan(shape), trend.columns), FORESTS
     if rough:
         plan, n_forests = narrowed(halved(plan), trend.columns, shape[1]), ROUGH_FORESTS
-    fit = boost(learner.grower, problem, trend.fit, plan, n_forests, LEAST_GAIN, tolerance)
-    return Mean(fit, trend)
+    remaining, nothing = tame(remaining), problem.constant(0)
+    forests = boost(learner.grower, remaining, nothing, plan, n_forests, LEAST_GAIN, tolerance)
+    return Mean(trend.fit + forests, trend)
 
 
 def fit_regression(

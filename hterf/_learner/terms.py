@@ -56,10 +56,13 @@ class Additive:
 
     def scores(self, X: np.ndarray, rows: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """(2, terms) sums of gradient x term, and about those of its squares."""
-        sums = np.split(self._components.sums(X[rows], gradient), self._spline_ends[1:-1])
         variances = np.concatenate([basis.covariance.diagonal() for basis in self.bases])
-        by_term = np.concatenate([own @ basis.heights for own, basis in zip(sums, self.bases)])
-        return np.array([by_term, variances * (gradient @ gradient)])
+        return np.array([self.sums(X[rows], gradient), variances * (gradient @ gradient)])
+
+    def sums(self, X: np.ndarray, weight: np.ndarray, power: int = 1) -> np.ndarray:
+        """(terms,) of weight x term^power, with that power taken as linear between knots."""
+        sums = np.split(self._components.sums(X, weight), self._spline_ends[1:-1])
+        return np.concatenate([own @ basis.heights**power for own, basis in zip(sums, self.bases)])
 
     def values(
         self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray, version: Version = None

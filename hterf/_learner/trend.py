@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence, Set
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property, reduce
 from typing import NamedTuple, TypeVar
 
@@ -11,14 +11,14 @@ import numpy as np
 from hterf._forest.grow import Grower
 from hterf._forest.sampling import N_FOLDS
 from hterf._kernels.splines import ranges
-from hterf._learner import sparse_ridge
 from hterf._learner.basis import Basis, bases_of
 from hterf._learner.jumps import best_jump
 from hterf._learner.problem import NEGLIGIBLE, Fit, Problem
 from hterf._learner.screening import MOST_TERMS, Screen
-from hterf._learner.sparse_ridge import Equations, Groups, Reading, Solution, Ties
+from hterf._learner.solved import Solved
+from hterf._learner.sparse_ridge import Groups, Reading, Ties
+from hterf._learner.tails import tails_of
 from hterf._learner.terms import MOST_FACTORS, Additive, Modified, Products
-from hterf._scoring.model import Ensemble
 from hterf._scoring.threads import map_threads
 
 MOST_SEGMENTS = 12
@@ -27,7 +27,6 @@ LEAST_ROWS = 25  # effective; on fewer, a trend can pass through the rows by cha
 ROWS_PER_TASK = 1 << 15
 TASKS_PER_FOLD = 4  # at most; fixed, so that the order of sums does not depend on the threads
 PRODUCTS_PER_WALK = 1024  # so many in a Gram matrix take about as long as a walk down a tree
-ROUNDS, FOLD_ROUNDS = 5, 1  # a fold starts from the prior that all the rows gave
 PRODUCT_Z = 2.0
 ROUGH_EVIDENCE = 2.0  # the log Bayes factor that products need in a trend without modifiers
 PROBABLE = 0.8  # the posterior chance of a curve at which a column counts as used
@@ -62,6 +61,8 @@ class TrendFitter:
         self.screen = Screen(self.bases, grower, free_terms)
         n_folds = min(N_FOLDS, grower.units.count)
         self.folds = [np.flatnonzero(grower.fold == fold) for fold in range(n_folds)]
+        self._longer: dict[int, Basis] = {}
+        self._tails = [*tails_of(self.bases, self.X)]
         self._n_blocks, self._seed = len(grower.blocks), grower.next_seed()
 
     @cached_property
@@ -73,6 +74,13 @@ class TrendFitter:
             for rows in self.folds
         ]
         return rough
+
+    def with_tails(self, remaining: Problem, least_gain: float) -> TrendFitter | None:
+        """With longer curves, if some could take that share of the loss."""
+        other = copy(self)
+        longer = (tail.longer for tail in self._tails if tail.gain(remaining) > least_gain)
+        other._longer = {basis.column: basis for basis in longer}
+        return other if other._longer else None
 
     @property
     def rows(self) -> np.ndarray:
@@ -97,6 +105,8 @@ class TrendFitter:
         known = {jump.column for jump in jumps}
         if n_modifiers and (own := [*self._jumps(problem, curves, known)]):
             curves = self.curves(problem, baseline, [*jumps, *own]) or curves
+        if baseline and n_modifiers and curves.whole.evidence > 0:
+            curves = curves.with_local_noise()
         return self.completed(problem, curves, n_modifiers)
 
     def _jumps(
@@ -146,7 +156,7 @@ class TrendFitter:
         """Cross-fit the curves, and add each set of products of the strongest that beats chance."""
         bases, coefficients = curves.terms.bases, curves.whole.coefficients
         solutions = [*curves.folds, curves.whole] if curves.whole.evidence > 0 else []
-        fit = curves.cross_fitted() if solutions else problem.best_constant()
+        fit = curves.cross_fitted if solutions else problem.best_constant()
         columns = {basis.column for basis, used in zip(bases, curves.whole.used) if used > PROBABLE}
         for modifier in (None, *curves.terms.strongest(coefficients, columns)[:n_modifiers]):
             remaining = problem.less(fit)
@@ -162,7 +172,7 @@ class TrendFitter:
             n_dropped = len(self.bases) - 1 - len(terms.columns) if modifier else 0
             solved = self._solve(terms, remaining, columns, n_dropped)
             if solved.evidence_alone > (0 if n_modifiers else ROUGH_EVIDENCE):
-                step = remaining.step(solved.cross_fitted())
+                step = remaining.step(solved.cross_fitted)
                 if step.z > PRODUCT_Z:
                     fit += step.forward()
         readings = [each.reading for each in solutions]
@@ -208,7 +218,7 @@ class TrendFitter:
     def _confined(self, bases: list[Basis], side: np.ndarray | None) -> list[Basis]:
         """An effect's curves are flat beyond the values that both sides reach."""
         if side is None:
-            return bases
+            return [self._longer.get(basis.column, basis) for basis in bases]
         key = np.packbits(side).tobytes()
         if key not in self._confiners:
             runs = self.map_rows(lambda rows: ranges(self.X[rows], side[rows].view(np.uint8)))
@@ -279,86 +289,3 @@ class TrendFitter:
         work = self.n_rows * n_terms**2 // PRODUCTS_PER_WALK
         totals = list(map_threads(moments, parts, self.n_jobs, work))
         return [reduce(np.add, totals[i : i + n_parts]) for i in range(0, len(totals), n_parts)]
-
-
-@dataclass(frozen=True, eq=False)
-class Solved[Terms: Additive | Products]:
-    """Terms fitted to all the rows, with what is needed to fit them without each fold."""
-
-    fitter: TrendFitter
-    terms: Terms
-    groups: Groups
-    problem: Problem
-    ties: Sequence[Ties | None]  # without each fold and last from all the rows
-
-    @property
-    def evidence_alone(self) -> float:
-        """Against no term at all, with each group on its own: a quick look before any solving."""
-        fitter, gradient = self.fitter, self.problem.centered().gradient
-        scores = fitter.map_parts(lambda rows: self.terms.scores(fitter.X, rows, gradient[rows]))
-        sums, squares = sum(scores, np.zeros(1))
-        z = sums / np.sqrt(squares + NEGLIGIBLE)
-        return sparse_ridge.evidence_alone(z, self.groups, fitter.n_rows)
-
-    @cached_property
-    def moments(self) -> list[np.ndarray]:
-        return self.fitter.moments(self.terms, self.problem)
-
-    @cached_property
-    def total(self) -> np.ndarray:
-        return reduce(np.add, self.moments)
-
-    @cached_property
-    def equations(self) -> Equations:
-        return _equations(self.total, self.fitter.n_rows)
-
-    @cached_property
-    def whole(self) -> Solution:
-        return sparse_ridge.solve(self.equations, self.groups, self.ties[-1], ROUNDS)
-
-    @cached_property
-    def folds(self) -> list[Solution]:
-        """Without each fold."""
-        return [
-            sparse_ridge.solve(
-                _equations(self.total - own, self.fitter.n_rows - len(rows)),
-                self.groups,
-                ties,
-                FOLD_ROUNDS,
-                self.whole.prior,
-            )
-            for rows, own, ties in zip(self.fitter.folds, self.moments, self.ties)
-        ]
-
-    def cross_fitted(self) -> Fit:
-        coefficients = [solution.coefficients for solution in self.folds]
-        constants = [
-            _constant(solution, self.total[-2] - own[-2])
-            for solution, own in zip(self.folds, self.moments)
-        ]
-        held_out = self.fitter.values(self.terms, coefficients, constants)
-        return Fit.of(self._model(), held_out)
-
-    def fitted(self) -> Fit:
-        """With values that are not held out."""
-        return Fit.of(self._model(), self.in_sample())
-
-    def in_sample(self) -> np.ndarray:
-        constant = _constant(self.whole, self.total[-2])
-        return self.fitter.values(self.terms, [self.whole.coefficients], [constant])
-
-    def _model(self) -> Ensemble:
-        constant = _constant(self.whole, self.total[-2])
-        return Ensemble(constant, self.terms.trend(self.whole.coefficients))
-
-
-def _constant(solution: Solution, sums: np.ndarray) -> float:
-    """The intercept, from the factor's row of the moments."""
-    return float((sums[-1] - sums[:-2] @ solution.coefficients) / max(sums[-2], NEGLIGIBLE))
-
-
-def _equations(moments: np.ndarray, n_rows: int) -> Equations:
-    information = max(moments[-2, -2], NEGLIGIBLE)  # one fold may hold all of it
-    centered = moments - np.outer(moments[-2], moments[-2]) / information
-    squares = max(centered[-1, -1], NEGLIGIBLE * n_rows)
-    return Equations(centered, squares, n_rows, information)

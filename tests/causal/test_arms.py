@@ -8,6 +8,7 @@ from scipy.special import softmax
 
 import hterf
 from hterf import CausalForest
+from hterf._causal.propensity import tempered
 
 RNG = np.random.default_rng(0)
 X, NOISE, DRAW = RNG.normal(size=(3000, 5)), RNG.normal(size=3000), RNG.random(3000)
@@ -118,3 +119,14 @@ def test_arms_that_never_meet_are_not_compared(column):
     assert contrasts["A", "no"].estimate == pytest.approx(3, abs=0.2)
     with pytest.raises(ValueError, match="X all but decides between the two"):
         contrasts["B", "A"]
+
+
+def test_chances_that_the_rows_refute_are_tempered_until_their_weights_add_up():
+    rng = np.random.default_rng(0)
+    chance, weight = rng.uniform(0.1, 0.9, 5000), np.ones(5000)
+    flag = rng.random(5000) < chance
+    assert np.abs(tempered(flag, weight, chance) - chance).max() < 0.03
+    chance[:50] = 1e-6
+    mended, share = tempered(flag, weight, chance), flag.mean()
+    ratios = np.where(flag, share / mended, (1 - share) / (1 - mended))
+    assert ratios.mean() == pytest.approx(1, abs=0.01)

@@ -248,3 +248,13 @@ def test_a_long_tail_does_not_stretch_the_range_at_the_other_end():
     dose = 50 + np.exp(3 + 1.5 * CHANCE)
     with pytest.raises(ValueError, match=r"doses from 50 to \d+, so it says nothing of 10"):
         fit(dose, 10 * np.log(dose) + NOISE).dose_response([10])
+
+
+@pytest.mark.parametrize("shift", [0, 0.5], ids=["one peak", "a peak for each row"])
+def test_a_bend_is_learned_where_x_moves_the_dose_far(shift):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-2, 2, (10_000, 4))
+    dose, peak = X[:, 0] + rng.uniform(-2, 2, 10_000), shift * X[:, 1]
+    y = X[:, 0] - (dose - peak) ** 2 + rng.normal(size=10_000) / 4
+    outcomes = DoseForest(random_state=0).fit(X, y, dose).predict_outcomes(X, [-0.5, 0.5])
+    assert np.sqrt(np.mean((np.diff(outcomes)[:, 0] - 2 * peak) ** 2)) < 0.04

@@ -1,0 +1,107 @@
+"""Columns as they come in business data: copies, pairs, skewed amounts and large categories."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+from hterf import CausalForest
+
+
+def fit(X, y, treated):
+    return CausalForest(random_state=0).fit(X, y, treated)
+
+
+def error(forest, X, effect):
+    return np.sqrt(np.mean((forest.predict(X) - effect) ** 2))
+
+
+def two_dates(rng, n):
+    admitted, stay = rng.integers(3650, size=n), rng.integers(1, 15, n)
+    return np.column_stack([admitted, admitted + stay]).astype(float), (stay - 7.5) / 4
+
+
+def two_dates_with_gaps(rng, n):
+    X, stay = two_dates(rng, n)
+    X[:30, 1] = np.nan
+    return X, stay
+
+
+def revenue_and_cost(rng, n):
+    revenue, margin = rng.lognormal(size=n), rng.normal(size=n)
+    return np.column_stack([revenue, revenue * (0.95 - 0.02 * margin)]), margin
+
+
+@pytest.mark.parametrize("pair", [two_dates, two_dates_with_gaps, revenue_and_cost])
+def test_a_confounder_that_lies_between_two_columns_is_removed(pair):
+    rng = np.random.default_rng(0)
+    X, between = pair(rng, 3000)
+    treated = rng.random(3000) < expit(between)
+    average = fit(X, between + treated + rng.normal(size=3000), treated).average_effect()
+    assert average.estimate == pytest.approx(1, abs=0.15)
+    assert average.std_error < 0.07
+
+
+def test_an_effect_that_lies_between_two_columns_is_found():
+    rng = np.random.default_rng(0)
+    (X, stay), treated = two_dates(rng, 3000), rng.random(3000) < 0.5
+    assert error(fit(X, treated * stay + rng.normal(size=3000), treated), X, stay) < 0.15
+
+
+@pytest.mark.parametrize("copy", [np.positive, lambda X: 32 - 1.8 * X, lambda X: X.round(2)])
+def test_copies_of_the_columns_do_no_harm(copy):
+    rng = np.random.default_rng(0)
+    X, treated = rng.normal(size=(3000, 4)), rng.random(3000) < 0.5
+    y, both = X[:, 0] + treated * X[:, 1] + rng.normal(size=3000), np.hstack([X, copy(X)])
+    forest = fit(both, y, treated)
+    assert error(forest, both, X[:, 1]) < 0.1
+    both[:, 4:] = np.nan
+    assert error(forest, both, X[:, 1]) < 0.6  # an exact copy holds half of the effect
+
+
+@pytest.mark.parametrize("n_rows", [3000, 25_000])
+def test_past_spend_removes_the_noise_that_a_regression_would(n_rows):
+    rng = np.random.default_rng(0)
+    X, treated = 20 * rng.lognormal(0, 1.5, (n_rows, 2)), rng.random(n_rows) < 0.5
+    rest = treated + rng.normal(size=n_rows)
+    average = fit(X, X[:, 0] + rest, treated).average_effect()
+    assert average.std_error < 1.2 * 2 / np.sqrt(n_rows)
+    ideal = rest[treated].mean() - rest[~treated].mean()
+    assert average.estimate == pytest.approx(ideal, abs=average.std_error / 2)
+
+
+def test_a_code_for_unknown_is_not_taken_for_an_amount():
+    rng = np.random.default_rng(0)
+    X, treated = rng.normal(size=(3000, 2)), rng.random(3000) < 0.5
+    y = X[:, 0] + treated + rng.normal(size=3000)
+    X[:2, 0], y[:2] = 999_999, 30
+    assert fit(X, y, treated).average_effect().std_error < 0.06
+
+
+def test_noise_that_grows_along_a_column_is_not_a_difference_in_effect():
+    spreads = []
+    for rng in map(np.random.default_rng, range(8)):
+        X, treated = rng.normal(size=(3000, 4)), rng.random(3000) < 0.5
+        y = treated + np.exp(X[:, 2]) * rng.normal(size=3000)
+        spreads.append(fit(X, y, treated).predict(X).std())
+    assert np.mean(spreads) < 0.15
+
+
+def test_every_level_of_a_large_category_can_have_its_effect():
+    rng = np.random.default_rng(0)
+    level, treated = rng.integers(300, size=30_000), rng.random(30_000) < 0.5
+    X, effect = pd.DataFrame({"shop": pd.Categorical(level)}), rng.normal(0, 0.3, 300)[level]
+    X["age"] = rng.normal(size=30_000)
+    forest = fit(X, treated * (effect + X.age) + rng.normal(size=30_000), treated)
+    assert error(forest, X, effect + X.age) < 0.19  # the posterior mean's is 0.166
+
+
+@pytest.mark.parametrize("seed", [3, 10, 15])
+def test_a_rare_flags_large_effect_is_not_taken_for_confounding(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(3000, 6))
+    X[:, 3] = flag = rng.random(3000) < 0.01
+    treated = rng.random(3000) < 0.5
+    y = X[:, 0] + X[:, 1] + treated * (1 + 20 * flag) + 0.01 * rng.normal(size=3000)
+    forest = CausalForest(random_state=seed).fit(X, y, treated)
+    assert forest.predict(X[flag]).mean() == pytest.approx(21, abs=1)
