@@ -14,6 +14,7 @@ from scipy.special import ndtri
 from hterf._causal.blocks import FixedEffects, Lines
 from hterf._input.sample import Sample
 from hterf._learner.grids import grid_products, morton_bits, quantiles_of
+from hterf._learner.twins import ALIKE, SAME
 
 FALSE_ALARMS = 0.003  # the chance that noise passes, for each kind of block
 MOST_ROWS = 1 << 14  # that are screened; the bias that they miss is small beside any error
@@ -21,6 +22,7 @@ MOST_GRIDS = 1200  # of each number of columns, to bound the time
 SCREENED_BITS, ROWS_PER_CELL = 10, 4
 MOST_INDICATORS = 32  # of a category among the lines; one with more levels is a block of its own
 JOINT_COLUMNS = 64  # are screened in one regression, which sees their differences too
+TWIN_ROWS = 256  # are enough to show that two columns are alike
 MEDIAN = 1 << 15  # of quantiles in 16 bits
 SECONDS = {"hour": 3_600, "day": 86_400}
 
@@ -34,7 +36,7 @@ class Candidate(NamedTuple):
 
 
 class Screen:
-    """The columns of X, with each date's weekday, month and hour, on some of the rows."""
+    """The columns of X, the parts of its dates and its twins' differences, on some of the rows."""
 
     def __init__(self, sample: Sample, seed: int) -> None:
         n_rows = len(sample.y)
@@ -45,6 +47,7 @@ class Screen:
         for column, described in zip(sample.X.T, sample.schema.columns):
             if described.kind == "datetime":
                 self.columns += _calendar(column)
+        self.columns += _differences(sample)
         self.screened = np.array([column[self.rows] for column in self.columns])
         self.quantiles = np.empty(self.screened.shape, np.uint16)
         self.n_values = np.empty(len(self.screened), np.intp)
@@ -161,6 +164,20 @@ def _calendar(seconds: np.ndarray) -> list[np.ndarray]:
         days = seconds // SECONDS["day"]
         months = days.astype("datetime64[D]").astype("datetime64[M]").astype(float)
         return [days, days % 7, months % 12 + 0 * days, seconds // SECONDS["hour"] % 24]
+
+
+def _differences(sample: Sample) -> Iterator[np.ndarray]:
+    """Between each number and its nearest earlier twin, such as the time between two dates."""
+    numbers = np.flatnonzero(sample.schema.n_levels == 0)
+    some = sample.X[:: 1 + len(sample.X) // TWIN_ROWS, numbers]
+    scaled = _filled(_standardised(some, np.ones(len(some))), np.isfinite(some))
+    squares = np.vecdot(scaled.T, scaled.T) + 1e-300
+    alike = np.tril(scaled.T @ scaled, -1) ** 2 / squares / squares[:, None]
+    for later in np.flatnonzero(((alike > ALIKE) & (alike < 1 - SAME)).any(axis=1)):
+        one, other = sample.X[:, numbers[later]], sample.X[:, numbers[alike[later].argmax()]]
+        with np.errstate(invalid="ignore"):
+            difference = one / 2 - other / 2  # halves, so that it cannot overflow
+        yield difference
 
 
 def _first_cuts(quantiles: np.ndarray, factors: np.ndarray) -> np.ndarray:

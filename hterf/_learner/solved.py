@@ -12,7 +12,7 @@ from hterf._learner import sparse_ridge
 from hterf._learner.problem import NEGLIGIBLE, Fit, Problem
 from hterf._learner.sparse_ridge import Equations, Groups, Prior, Solution, Ties
 from hterf._learner.terms import Additive, Products
-from hterf._learner.twins import untwinned, without_doubtful
+from hterf._learner.twins import find_twins
 from hterf._scoring.model import Ensemble
 
 if TYPE_CHECKING:
@@ -60,11 +60,11 @@ class Solved[Terms: Additive | Products]:
     @cached_property
     def _turn(self) -> np.ndarray | None:
         by_fold, edges = (_centered(own)[:-2, :-2] for own in self.moments), self.groups.edges
-        turn = untwinned(self.equations.moments[:-2, :-2], by_fold, edges)
-        if turn is None:
+        twins = find_twins(self.equations.moments, by_fold, edges)
+        if twins is None:
             return None
-        trial = sparse_ridge.solve(_turned(self.equations, turn), self.groups, None, ROUNDS)
-        return without_doubtful(turn, trial.used, edges)
+        trial = sparse_ridge.solve(_turned(self.equations, twins.turn), self.groups, None, ROUNDS)
+        return twins.without_doubtful(trial.used.repeat(np.diff(edges)))
 
     def _solution(
         self, equations: Equations, ties: Ties | None, n_rounds: int, start: Prior | None = None

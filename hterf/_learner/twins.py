@@ -5,49 +5,64 @@ time between the dates, is too small to be found under a prior that suits either
 """
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import pinvh
 
 from hterf._learner.problem import NEGLIGIBLE
 
-ALIKE = 0.9  # the squared correlation of their first terms
-SURE = 0.99  # the posterior chance at which a difference is kept
+ALIKE = 0.99  # a squared correlation; the ridge itself tells apart columns that have less
 SAME = 1e-9  # a share of the variance that is rounding
+SURE = 0.99  # the posterior chance at which a difference is kept
 LEAST_SPREAD = 0.25  # a difference's least variance in a fold, over its mean
 
 
-def untwinned(
-    gram: np.ndarray, by_fold: Iterable[np.ndarray], edges: np.ndarray
-) -> np.ndarray | None:
-    """(terms, terms) new terms as sums of the old, or None if no group has a twin.
+class Twins(NamedTuple):
+    turn: np.ndarray  # (terms, terms) new terms as sums of the old
+    is_difference: np.ndarray  # (terms,) bool
 
-    A group becomes what an earlier twin leaves of it, scaled back to its own variance. A difference
-    that lies in a few rows, such as gaps, becomes 0: their held-out values would be wild. Exact
-    copies share the first one's curve equally.
+    def without_doubtful(self, used: np.ndarray) -> np.ndarray:
+        """The turn without differences that may be noise, which a gap in one twin would magnify."""
+        return self.turn * ~(self.is_difference & (used < SURE))
+
+
+def find_twins(
+    moments: np.ndarray, by_fold: Iterable[np.ndarray], edges: np.ndarray
+) -> Twins | None:
+    """From centered moments, whose last column is the outcome's.
+
+    The twin that explains most leads. Each other becomes what the lead and its nearest stronger
+    twin leave of it, scaled back to its own variance. A difference that lies in a few rows, such as
+    gaps, becomes 0: their held-out values would be wild. Exact copies share the lead's curve.
     """
-    first = gram[np.ix_(edges[:-1], edges[:-1])]
-    twins = np.triu(first**2 > ALIKE * np.outer(first.diagonal(), first.diagonal()), 1)
-    if not twins.any():
+    gram, firsts = moments[:-2, :-2], edges[:-1]
+    squares = gram.diagonal()[firsts] + NEGLIGIBLE
+    alike = gram[firsts][:, firsts] ** 2 / np.outer(squares, squares)
+    if np.count_nonzero(alike > ALIKE) <= np.count_nonzero(alike.diagonal() > ALIKE):
         return None
-    turn, folds, n_alike = np.eye(len(gram)), np.array([*by_fold]), np.ones(len(gram))
-    for later in np.flatnonzero(twins.any(axis=0)):
-        lead = twins[:, later].argmax()
-        own, other = slice(*edges[later : later + 2]), slice(*edges[lead : lead + 2])
-        turn[other, own] = -pinvh(gram[other, other], rtol=SAME) @ gram[other, own]
-        both = np.r_[other, own]
-        terms = turn[both, own]
+    order = np.argsort(-(moments[firsts, -1] ** 2 / squares).astype(np.float32), kind="stable")
+    spans, folds = np.split(np.arange(len(gram)), edges[1:-1]), np.array([*by_fold])
+    turn, n_copies, is_difference = np.eye(len(gram)), np.ones(len(gram)), np.zeros(len(gram), bool)
+    for rank, group in enumerate(order):
+        stronger = order[:rank][alike[group, order[:rank]] > ALIKE]
+        if not len(stronger):
+            continue
+        own, lead = spans[group], spans[stronger[0]]
+        other = np.union1d(lead, spans[stronger[alike[group, stronger].argmax()]])
+        turn[np.ix_(other, own)] = -_regression(gram, other, own)
+        both = np.append(other, own)
+        terms = turn[np.ix_(both, own)]
         left = (terms * (folds[:, both[:, None], both] @ terms)).sum(axis=1)
         share = left.sum(axis=0) / (gram.diagonal()[own] + NEGLIGIBLE)
         kept = (share > SAME) & (left.min(axis=0) > LEAST_SPREAD * left.mean(axis=0))
         turn[:, own] /= np.sqrt(np.where(kept, share, np.inf))
-        if share[0] <= SAME:
-            turn[own, other] = pinvh(gram[own, own], rtol=SAME) @ gram[own, other]
-            n_alike[other] += 1
-    return turn / n_alike
+        is_difference[own] = True
+        if alike[group, stronger[0]] > 1 - SAME and not is_difference[lead].any():
+            turn[np.ix_(own, lead)] = _regression(gram, own, lead)
+            n_copies[lead] += 1
+    return Twins(turn / n_copies, is_difference)
 
 
-def without_doubtful(turn: np.ndarray, used: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Without the differences that may be noise, since a gap in one twin would magnify them."""
-    is_difference = np.triu(turn, 1).any(axis=0)
-    return turn * ~(is_difference & np.repeat(used < SURE, np.diff(edges)))
+def _regression(gram: np.ndarray, on: np.ndarray, of: np.ndarray) -> np.ndarray:
+    return pinvh(gram[np.ix_(on, on)], rtol=SAME) @ gram[np.ix_(on, of)]

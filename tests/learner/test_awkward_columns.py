@@ -27,12 +27,24 @@ def two_dates_with_gaps(rng, n):
     return X, stay
 
 
+def long_stays(rng, n):
+    X, stay = two_dates(rng, n)
+    return X, 1.5 * (np.abs(stay) > 1) - 0.6
+
+
+def two_clocks(rng, n):
+    start, lag = rng.uniform(0, 1000, n), rng.random(n)
+    return np.column_stack([start, start + lag]), 1.5 * np.sin(60 * lag)
+
+
 def revenue_and_cost(rng, n):
     revenue, margin = rng.lognormal(size=n), rng.normal(size=n)
     return np.column_stack([revenue, revenue * (0.95 - 0.02 * margin)]), margin
 
 
-@pytest.mark.parametrize("pair", [two_dates, two_dates_with_gaps, revenue_and_cost])
+@pytest.mark.parametrize(
+    "pair", [two_dates, two_dates_with_gaps, long_stays, two_clocks, revenue_and_cost]
+)
 def test_a_confounder_that_lies_between_two_columns_is_removed(pair):
     rng = np.random.default_rng(0)
     X, between = pair(rng, 3000)
@@ -42,9 +54,11 @@ def test_a_confounder_that_lies_between_two_columns_is_removed(pair):
     assert average.std_error < 0.07
 
 
-def test_an_effect_that_lies_between_two_columns_is_found():
+@pytest.mark.parametrize("columns", [[0, 1], [0, 1, 1], [2, 0, 1]])
+def test_an_effect_that_lies_between_two_columns_is_found(columns):
     rng = np.random.default_rng(0)
     (X, stay), treated = two_dates(rng, 3000), rng.random(3000) < 0.5
+    X = np.column_stack([X, X[:, 0] - rng.integers(60, size=3000)])[:, columns]
     assert error(fit(X, treated * stay + rng.normal(size=3000), treated), X, stay) < 0.15
 
 
@@ -57,6 +71,14 @@ def test_copies_of_the_columns_do_no_harm(copy):
     assert error(forest, both, X[:, 1]) < 0.1
     both[:, 4:] = np.nan
     assert error(forest, both, X[:, 1]) < 0.6  # an exact copy holds half of the effect
+
+
+@pytest.mark.parametrize("driver", [0, 1])
+def test_of_two_twins_the_one_that_drives_the_effect_gets_the_importance(driver):
+    rng = np.random.default_rng(0)
+    X, treated = rng.normal(size=(4000, 1)) + rng.normal(0, 0.06, (4000, 2)), rng.random(4000) < 0.5
+    forest = fit(X, 2 * treated * X[:, driver] + rng.normal(size=4000), treated)
+    assert forest.feature_importances_[driver] > 0.6
 
 
 @pytest.mark.parametrize("n_rows", [3000, 25_000])
