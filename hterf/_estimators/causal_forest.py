@@ -18,7 +18,7 @@ class CausalForest(EffectForest):
     Parameters
     ----------
     n_estimators : int, optional
-        The trees in the main forest. Boosting may add smaller forests. By default 150, and
+        The trees in the main forest. Boosting may add smaller forests. By default 80, and
         fewer on many rows.
     modifiers : list of str or int, optional
         The columns that the effect may depend on. It is then the mean effect given those, and a

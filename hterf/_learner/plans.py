@@ -14,7 +14,7 @@ LEAST_TREES = 8  # in a step; the noise in where fewer trees split is too fine t
 BLOCK_SHARE = 0.7  # so that trees on the same block differ
 SPLIT_ROWS = 40  # for each block, in the smallest node that is split: about 200 leaves a tree
 ON_FEW_ROWS: dict[str, Any] = {
-    "n_estimators": 150,
+    "n_estimators": 80,
     "max_samples": 0.7,
     "honest_fraction": 0.5,
     "min_samples_leaf": 3,
