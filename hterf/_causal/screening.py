@@ -21,7 +21,7 @@ MOST_ROWS = 1 << 14  # that are screened; the bias that they miss is small besid
 MOST_GRIDS = 1200  # of each number of columns, to bound the time
 SCREENED_BITS, ROWS_PER_CELL = 10, 4
 MOST_INDICATORS = 32  # of a category among the lines; one with more levels is a block of its own
-JOINT_COLUMNS = 64  # are screened in one regression, which sees their differences too
+JOINT_COLUMNS = 64  # at most so many neighbours are screened together, for their differences too
 TWIN_ROWS = 256  # are enough to show that two columns are alike
 MEDIAN = 1 << 15  # of quantiles in 16 bits
 SECONDS = {"hour": 3_600, "day": 86_400}
@@ -47,7 +47,10 @@ class Screen:
         for column, described in zip(sample.X.T, sample.schema.columns):
             if described.kind == "datetime":
                 self.columns += _calendar(column)
-        self.columns += _differences(sample)
+        n_columns = sample.X.shape[1]
+        self.batches = np.array_split(range(n_columns), 1 + n_columns // JOINT_COLUMNS)
+        for batch in self.batches:
+            self.columns += _differences(sample.X, batch[sample.schema.n_levels[batch] == 0])
         self.screened = np.array([column[self.rows] for column in self.columns])
         self.quantiles = np.empty(self.screened.shape, np.uint16)
         self.n_values = np.empty(len(self.screened), np.intp)
@@ -116,11 +119,10 @@ class Screen:
         """Many weak columns hide from every grid, but not from one regression on them all."""
         least_z = _least_z(2 * (sums.shape[1] - 2))
         sample, n_levels = self.sample, self.sample.schema.n_levels
-        batches = np.array_split(range(len(n_levels)), 1 + len(n_levels) // JOINT_COLUMNS)
         for bent in (False, True):
             parts = (
                 _design(self.screened[batch].T, n_levels[batch], sums[:, 0], bent)
-                for batch in batches
+                for batch in self.batches
             )
             direction = sum(part.fitted(residual) for part in parts)
             error = np.sqrt(sums[:, 0] @ direction**2)
@@ -142,12 +144,16 @@ def _design(X: np.ndarray, n_levels: np.ndarray, weight: np.ndarray, bent: bool)
 
 def _filled(values: np.ndarray, present: np.ndarray) -> np.ndarray:
     """Each gap is predicted from the most alike column, or it would swamp their difference."""
-    for column in np.flatnonzero(~present.all(axis=0)):
-        known = present[:, column]
-        products, squares = values[:, column] @ values, known @ values**2 + 1e-300
-        products[column] = 0
-        alike = np.argmax(products**2 / squares)
-        values[~known, column] = products[alike] / squares[alike] * values[~known, alike]
+    gappy, rows = (
+        np.flatnonzero(~present.all(axis=0)),
+        slice(None, None, 1 + len(values) // MOST_ROWS),
+    )
+    products = values[rows, gappy].T @ values[rows]
+    products[np.arange(len(gappy)), gappy] = 0
+    slopes = products / (present[rows, gappy].T @ values[rows] ** 2 + 1e-300)
+    for column, product, slope in zip(gappy, products, slopes):
+        gaps, alike = ~present[:, column], np.argmax(product * slope)
+        values[gaps, column] = slope[alike] * values[gaps, alike]
     return values
 
 
@@ -166,15 +172,14 @@ def _calendar(seconds: np.ndarray) -> list[np.ndarray]:
         return [days, days % 7, months % 12 + 0 * days, seconds // SECONDS["hour"] % 24]
 
 
-def _differences(sample: Sample) -> Iterator[np.ndarray]:
+def _differences(X: np.ndarray, numbers: np.ndarray) -> Iterator[np.ndarray]:
     """Between each number and its nearest earlier twin, such as the time between two dates."""
-    numbers = np.flatnonzero(sample.schema.n_levels == 0)
-    some = sample.X[:: 1 + len(sample.X) // TWIN_ROWS, numbers]
+    some = X[:: 1 + len(X) // TWIN_ROWS, numbers]
     scaled = _filled(_standardised(some, np.ones(len(some))), np.isfinite(some))
     squares = np.vecdot(scaled.T, scaled.T) + 1e-300
     alike = np.tril(scaled.T @ scaled, -1) ** 2 / squares / squares[:, None]
     for later in np.flatnonzero(((alike > ALIKE) & (alike < 1 - SAME)).any(axis=1)):
-        one, other = sample.X[:, numbers[later]], sample.X[:, numbers[alike[later].argmax()]]
+        one, other = X[:, numbers[later]], X[:, numbers[alike[later].argmax()]]
         with np.errstate(invalid="ignore"):
             difference = one / 2 - other / 2  # halves, so that it cannot overflow
         yield difference
