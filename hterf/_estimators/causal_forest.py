@@ -18,8 +18,8 @@ class CausalForest(EffectForest):
     Parameters
     ----------
     n_estimators : int, optional
-        The trees in the main forest. Boosting may add smaller forests. By default 80, and
-        fewer on many rows.
+        The trees in the main forest. Boosting may add smaller forests. By default up to 80,
+        and fewer on many rows; 150 if `max_samples` or `honest_fraction` is given.
     modifiers : list of str or int, optional
         The columns that the effect may depend on. It is then the mean effect given those, and a
         saved model needs no others. All of X is still adjusted for.

@@ -11,10 +11,11 @@ from hterf._forest.grow import Limits, Plan
 from hterf._forest.sampling import Subsampling, block_count
 
 LEAST_TREES = 8  # in a step; the noise in where fewer trees split is too fine to boost away
+MOST_TREES = 80  # by default: in one block, twice as many cut the error by under 1%
 BLOCK_SHARE = 0.7  # so that trees on the same block differ
 SPLIT_ROWS = 40  # for each block, in the smallest node that is split: about 200 leaves a tree
 ON_FEW_ROWS: dict[str, Any] = {
-    "n_estimators": 80,
+    "n_estimators": 150,
     "max_samples": 0.7,
     "honest_fraction": 0.5,
     "min_samples_leaf": 3,
@@ -63,7 +64,7 @@ def effect_plan(n_rows: int, given: Plan, unset: Set[str]) -> Plan:
             given, subsampling=replace(given.subsampling, fraction=fraction), limits=plan.limits
         )
     if "n_estimators" in unset:
-        return replace(plan, may_stop=True)
+        return replace(plan, n_trees=min(plan.n_trees, MOST_TREES), may_stop=True)
     return replace(plan, n_trees=given.n_trees)
 
 

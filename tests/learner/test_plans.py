@@ -11,7 +11,7 @@ def plan(n_rows, **parameters):
 
 def test_more_rows_get_fewer_and_smaller_trees():
     few, some, many = map(plan, (2_000, 50_000, 1_000_000))
-    assert few.n_trees == 150 > some.n_trees > many.n_trees
+    assert few.n_trees == 80 > some.n_trees > many.n_trees
     assert few.limits.min_split == 0 < some.limits.min_split < many.limits.min_split
     assert [each.subsampling.by_block for each in (few, some, many)] == [False, True, True]
 
