@@ -75,9 +75,8 @@ class DoseBasis:
         """
         weight, line = self.sample.weight / len(self.centered), self.centered[:, :1]
         curves, root = _less_fit(self.centered[:, 1:], self.given_x * line, weight), self.prior**0.5
-        variances, vectors = (
-            part[..., ::-1] for part in eigh((curves * root).T * weight @ (curves * root))
-        )
+        scaled = curves * root
+        variances, vectors = (part[..., ::-1] for part in eigh(scaled.T * weight @ scaled))
         kept = variances > 1e-10
         turn = root[:, None] * vectors[:, kept] / np.sqrt(variances[kept])
         return replace(

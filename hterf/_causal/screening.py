@@ -144,10 +144,10 @@ def _design(X: np.ndarray, n_levels: np.ndarray, weight: np.ndarray, bent: bool)
 
 def _filled(values: np.ndarray, present: np.ndarray) -> np.ndarray:
     """Each gap is predicted from the most alike column, or it would swamp their difference."""
-    gappy, rows = (
-        np.flatnonzero(~present.all(axis=0)),
-        slice(None, None, 1 + len(values) // MOST_ROWS),
-    )
+    gappy = np.flatnonzero(~present.all(axis=0))
+    if not len(gappy):
+        return values
+    rows = slice(None, None, 1 + len(values) // MOST_ROWS)
     products = values[rows, gappy].T @ values[rows]
     products[np.arange(len(gappy)), gappy] = 0
     slopes = products / (present[rows, gappy].T @ values[rows] ** 2 + 1e-300)
