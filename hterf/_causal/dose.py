@@ -19,7 +19,7 @@ from hterf._input.sample import Sample
 from hterf._learner.effect import SURE_Z
 from hterf._learner.learner import Learner
 from hterf._learner.logistic import fit_probability
-from hterf._learner.mean import fit_regression
+from hterf._learner.mean import fit_mean, fit_regression
 from hterf._learner.problem import Fit, Problem, kept_share
 from hterf._scoring.forest import Cells
 from hterf._scoring.outcomes import offsets_at
@@ -60,7 +60,8 @@ class Dose(Treatment):
         check_span(sample.dose, f"The {sample.assigned}")
         scale = Scale.of(sample.dose, sample.weight)
         dose = scale.standardise(sample.dose)
-        mean = fit_regression(learner, dose)
+        mean, trend = fit_mean(learner, learner.problem(dose))
+        learner.trends.assigning.update(trend.columns)
         spread = DoseSpread.fit(learner, dose - mean.held_out)
         terms, loadings = dose[:, None], np.array([[1 / scale.unit]])
         factors, mass = terms - mean.held_out[:, None], Mass.find(learner, sample.dose)

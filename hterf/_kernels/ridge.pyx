@@ -1,8 +1,10 @@
-"""One ridge regression from its normal equations. See `hterf._learner.sparse_ridge`."""
+"""One ridge regression from its normal equations, under a given normal prior."""
 
 cimport cython
 from scipy.linalg.cython_blas cimport dtrmm
 from scipy.linalg.cython_lapack cimport dpotrf, dpotrs, dtrtri
+
+from hterf._splitter cimport NEGLIGIBLE
 
 import numpy as np
 
@@ -18,105 +20,112 @@ cdef inline double dot(const double* one, const double* other, Py_ssize_t count)
 
 @cython.final
 cdef class Ridge:
-    """The posterior under a normal prior. A coefficient with variance 0 is idle: it keeps its mean.
+    """A workspace for one regression after another. An idle coefficient keeps its prior's mean."""
 
-    `moments` has the products of the terms, and in its last column those with the outcome.
-    """
+    def __init__(self, Py_ssize_t n_terms):
+        self.n_terms, self.order = n_terms, np.empty(n_terms, np.intc)
+        self.moments = np.empty((n_terms + 2, n_terms + 2))
+        self.root = np.empty((n_terms + 1) * (n_terms + 1))
+        self.vectors = np.empty((8, n_terms))
+        self.means, self.variances = &self.vectors[0, 0], &self.vectors[1, 0]
+        self.precision, self.score = &self.vectors[2, 0], &self.vectors[3, 0]
+        self.coefficients, self.left = &self.vectors[4, 0], &self.vectors[5, 0]
+        self.penalty, self.departure = &self.vectors[6, 0], &self.vectors[7, 0]
 
-    cdef const double[:, ::1] moments
-    cdef const double[::1] means
-    cdef Py_ssize_t[::1] order  # the active coefficients, and then the idle ones
-    cdef int n_active
-    cdef double floor
-    cdef double[::1] left  # of each term's product with the outcome, by the means
-    cdef double[::1] penalty, departure  # of the active; the latter from their means
-    cdef double[::1] root  # the lower Cholesky factor, by columns
-    cdef readonly object coefficients
+    cdef void center(self, const double[:, ::1] moments, double n_rows) noexcept nogil:
+        """Take in the products of the terms, the constant and the outcome, less the constant."""
+        cdef Py_ssize_t i, j, size = self.n_terms + 2
+        cdef const double* sums = &moments[self.n_terms, 0]
+        cdef const double* source
+        cdef double* target
+        cdef double mean
+        self.n_rows, self.information = n_rows, max(sums[self.n_terms], NEGLIGIBLE)
+        self.floor = 1e-9 * self.information
+        for i in range(size):
+            source, target, mean = &moments[i, 0], &self.moments[i, 0], sums[i] / self.information
+            for j in range(size):
+                target[j] = source[j] - mean * sums[j]
+        for i in range(self.n_terms):
+            self.floor = max(self.floor, 1e-9 * self.moments[i, i])
+        self.squares = max(self.moments[size - 1, size - 1], NEGLIGIBLE * n_rows)
 
-    def __init__(
-        self, const double[:, ::1] moments, double information, const double[::1] means,
-        const double[::1] variances,
-    ):
-        cdef Py_ssize_t i, j, n_idle = 0, n_terms = means.shape[0]
+    cdef int solve(self) except -1 nogil:
+        """Set the `coefficients` to their posterior means."""
+        cdef Py_ssize_t i, j, n_idle = 0, n_terms = self.n_terms
         cdef int size = 0, one = 1, failed = 0
-        cdef Py_ssize_t[::1] order = np.empty(n_terms, np.intp)
+        cdef int* order = &self.order[0]
+        cdef double* root = &self.root[0]
+        cdef const double* products
         for i in range(n_terms):
-            information = max(information, moments[i, i])
-            if variances[i]:
+            self.coefficients[i], self.left[i] = self.means[i], self.moments[n_terms + 1, i]
+            if self.variances[i]:
                 order[size] = i
                 size += 1
             else:
                 n_idle += 1
                 order[n_terms - n_idle] = i
-        cdef double[:, ::1] vectors = np.empty((3, n_terms))
-        self.coefficients = np.array(means)
-        cdef double[::1] coefficients = self.coefficients, root = np.empty(size * size + 1)
-        self.moments, self.means, self.order, self.root = moments, means, order, root
-        self.left, self.penalty, self.departure = vectors[0], vectors[1], vectors[2]
-        self.n_active, self.floor = size, 1e-9 * information
-
-        with nogil:
-            for i in range(n_terms):
-                self.left[i] = moments[i, moments.shape[1] - 1] - dot(
-                    &moments[i, 0], &means[0], n_terms
-                )
-            for j in range(size):
-                for i in range(j, size):
-                    root[j * size + i] = moments[order[j], order[i]]
-                self.penalty[j] = max(1 / variances[order[j]], self.floor)
-                root[j * size + j] += self.penalty[j]
-                self.departure[j] = self.left[order[j]]
-            if size:
-                dpotrf("L", &size, &root[0], &size, &failed)
-            if size and not failed:
-                dpotrs("L", &size, &one, &root[0], &size, &self.departure[0], &size, &failed)
-            for j in range(size):
-                coefficients[order[j]] += self.departure[j]
+        for j in range(n_terms):
+            subtract(self.left, &self.moments[j, 0], self.means[j], n_terms if self.means[j] else 0)
+        for j in range(size):
+            products = &self.moments[order[j], 0]
+            for i in range(j, size):
+                root[j * size + i] = products[order[i]]
+            self.penalty[j] = max(1 / self.variances[order[j]], self.floor)
+            root[j * size + j] += self.penalty[j]
+            self.departure[j] = self.left[order[j]]
+        if size:
+            dpotrf("L", &size, root, &size, &failed)
         if failed:
-            raise np.linalg.LinAlgError("A trend's equations are not positive definite.")
+            with gil:
+                raise np.linalg.LinAlgError("A trend's equations are not positive definite.")
+        if size:
+            dpotrs("L", &size, &one, root, &size, self.departure, &size, &failed)
+        for j in range(size):
+            self.coefficients[order[j]] += self.departure[j]
+        self.n_active = size
+        return 0
 
-    def without_own_priors(self, double squares, Py_ssize_t n_rows):
-        """Each coefficient's precision and score without its own prior; the noise's variance.
-
-        It overwrites the factor with its inverse, and so can be called only once.
-        """
-        cdef Py_ssize_t i, j, term, n_terms = self.means.shape[0]
+    cdef double leave_out_priors(self) noexcept nogil:
+        """Set each `precision` and `score`, once for each `solve`. Returns the noise's variance."""
+        cdef Py_ssize_t i, j, term, n_terms = self.n_terms
         cdef int size = self.n_active, n_idle = n_terms - size, failed
-        cdef const double[:, ::1] moments = self.moments
-        cdef const double[::1] coefficients = self.coefficients
-        result = np.empty((2, n_terms))
-        cdef double[:, ::1] reading = result, across = np.empty((n_idle + 1, size + 1))
-        cdef int stride = size + 1
-        cdef double unit = 1, residual = squares, freedom = n_rows - 1 - size, uncertainty
-        cdef double* precision = &reading[0, 0]
-        cdef double* score = &reading[1, 0]
+        cdef double unit = 1, residual = self.squares, freedom = self.n_rows - 1 - size, uncertainty
+        cdef const int* order = &self.order[0]
+        cdef double* precision = self.precision
+        cdef double* score = self.score
         cdef double* inverse = &self.root[0]
-        with nogil:
-            for term in range(n_terms):
-                score[term] = self.left[term]
+        cdef double* across = inverse + size * size  # (idle, active)
+        for term in range(n_terms):
+            score[term] = self.left[term]
+        for j in range(size):
+            subtract(score, &self.moments[order[j], 0], self.departure[j], n_terms)
+        for term in range(n_terms):
+            residual -= self.coefficients[term] * (self.moments[n_terms + 1, term] + score[term])
+        for i in range(n_idle):
             for j in range(size):
-                for term in range(n_terms):
-                    score[term] -= self.departure[j] * moments[self.order[j], term]
-            for term in range(n_terms):
-                residual -= coefficients[term] * (moments[term, moments.shape[1] - 1] + score[term])
-            for i in range(n_idle):
-                for j in range(size):
-                    across[i, j] = moments[self.order[size + i], self.order[j]]
-            if size:
-                dtrtri("L", "N", &size, inverse, &size, &failed)
-                dtrmm(
-                    "L", "L", "N", "N", &size, &n_idle, &unit, inverse, &size, &across[0, 0],
-                    &stride,
-                )
-            for i in range(n_idle):
-                term = self.order[size + i]
-                precision[term] = moments[term, term] - dot(&across[i, 0], &across[i, 0], size)
-            for j in range(size):
-                uncertainty = dot(inverse + j * stride, inverse + j * stride, size - j)
-                precision[self.order[j]] = 1 / uncertainty - self.penalty[j]
-                score[self.order[j]] = self.departure[j] / uncertainty
-                freedom += self.penalty[j] * uncertainty
-            for term in range(n_terms):
-                precision[term] = max(precision[term], self.floor)
-                score[term] += precision[term] * self.means[term]
-        return result, max(residual / max(freedom, 1), 1e-10 * squares / n_rows)
+                across[i * size + j] = self.moments[order[size + i], order[j]]
+        if size:
+            dtrtri("L", "N", &size, inverse, &size, &failed)
+            dtrmm("L", "L", "N", "N", &size, &n_idle, &unit, inverse, &size, across, &size)
+        for i in range(n_idle):
+            term = order[size + i]
+            precision[term] = self.moments[term, term] - dot(across, across, size)
+            across += size
+        for j in range(size):
+            uncertainty = dot(inverse, inverse, size - j)
+            precision[order[j]] = 1 / uncertainty - self.penalty[j]
+            score[order[j]] = self.departure[j] / uncertainty
+            freedom += self.penalty[j] * uncertainty
+            inverse += size + 1
+        for term in range(n_terms):
+            precision[term] = max(precision[term], self.floor)
+            score[term] += precision[term] * self.means[term]
+        return max(residual / max(freedom, 1), 1e-10 * self.squares / self.n_rows)
+
+
+cdef inline void subtract(
+    double* total, const double* values, double multiple, Py_ssize_t count
+) noexcept nogil:
+    cdef Py_ssize_t k
+    for k in range(count):
+        total[k] -= multiple * values[k]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from hterf._kernels.sparse_ridge import DECAYS
 from hterf._learner.basis import Basis, ramp
-from hterf._learner.sparse_ridge import DECAYS
 from hterf._scoring.privacy import blurred
 
 LEAST_SHARE = 0.02  # of the rows, on either side of a step
@@ -24,7 +24,7 @@ def best_jump(
     The gradient and the hessian are those of a log likelihood, and `components` is (k, rows).
     """
     gradient = gradient - hessian * (gradient.sum() / hessian.sum())
-    order = np.argsort(x, kind="stable")
+    order = x.argsort()
     x, n_present = x[order], np.count_nonzero(~np.isnan(x))
     order = order[:n_present]
     information = hessian[order].cumsum()

@@ -24,6 +24,7 @@ def fit_probability(learner: Learner, flag: np.ndarray) -> np.ndarray:
     trend = _logistic_trend(learner, flag, score)
     if _newton_problem(learner, flag, score).step(trend.fit).z > TREND_Z:
         score = trend.fit.held_out
+        learner.trends.assigning.update(trend.columns)
 
     # The forest learns flag - chance, which is bounded, and enters as a step in the log odds.
     plan = narrowed(pilot_plan(sample.X.shape), trend.columns, sample.X.shape[1])

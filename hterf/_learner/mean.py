@@ -39,7 +39,7 @@ def fit_mean(
     trend = trends.fit(tame(problem), n_modifiers=n_modifiers)
     remaining = problem.less(trend.fit)
     if longer := trends.with_tails(remaining, LEAST_GAIN):
-        rival = longer.fit(problem, n_modifiers=n_modifiers)._replace(readings=[])
+        rival = longer.fit(problem, n_modifiers=n_modifiers)._replace(readings=None)
         if (less := problem.less(rival.fit)).loss < (1 - LEAST_GAIN) * remaining.loss:
             trend, remaining = rival, less
     plan, n_forests = focused_on(baseline_plan(shape), trend.columns), FORESTS

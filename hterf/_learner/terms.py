@@ -9,7 +9,6 @@ import numpy as np
 
 from hterf._kernels.splines import Components
 from hterf._learner.basis import Basis
-from hterf._learner.sparse_ridge import Reading
 from hterf._scoring.trend import Trend
 
 MOST_FACTORS = 12
@@ -107,19 +106,14 @@ class Additive:
         """The strongest bases, each with its coefficients."""
         return [each[1:] for each in self._by_size(coefficients)[:MOST_FACTORS]]
 
-    def aligned(self, other: Additive, readings: list[Reading]) -> list[Reading]:
+    def aligned(self, other: Additive, readings: np.ndarray) -> np.ndarray:
         """The other's readings on these terms. They say nothing of a basis that it lacks."""
-        known = {basis.key: group for group, basis in enumerate(other.bases)}
-        groups = [known.get(basis.key, -1) for basis in self.bases]
-        places = np.full(self._spans[-1].stop, -1)
-        for group, span in zip(groups, self._spans):
-            if group >= 0:
-                places[span] = range(other._spans[group].start, other._spans[group].stop)
-        fields = (np.pad(each, ((0, 0), (0, 1))) for each in zip(*readings))  # -1 reads a 0
-        taken = (
-            each.take(at, axis=1) for each, at in zip(fields, (places, places, np.array(groups)))
-        )
-        return list(map(Reading, *taken))
+        known = {basis.key: span for basis, span in zip(other.bases, other._spans)}
+        aligned = np.zeros((*readings.shape[:2], self._spans[-1].stop))
+        for basis, span in zip(self.bases, self._spans):
+            if basis.key in known:
+                aligned[..., span] = readings[..., known[basis.key]]
+        return aligned
 
     @cached_property
     def _components(self) -> Components:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence, Set
 from copy import copy
 from dataclasses import replace
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property
+from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -15,8 +16,7 @@ from hterf._learner.basis import Basis, bases_of
 from hterf._learner.jumps import best_jump
 from hterf._learner.problem import NEGLIGIBLE, Fit, Problem
 from hterf._learner.screening import MOST_TERMS, Screen
-from hterf._learner.solved import Solved
-from hterf._learner.sparse_ridge import Groups, Reading, Ties
+from hterf._learner.solved import Prior, Solved
 from hterf._learner.tails import tails_of
 from hterf._learner.terms import MOST_FACTORS, Additive, Modified, Products
 from hterf._scoring.threads import map_threads
@@ -38,7 +38,7 @@ class FittedTrend(NamedTuple):
     fit: Fit
     columns: set[int]  # those that very probably have a curve
     evidence: float  # the log of the Bayes factor of the curves against a constant
-    readings: list[Reading]  # of its `terms`: without each fold, and last from all the rows
+    readings: np.ndarray | None = None  # of its `terms`; see `Solved`
     terms: Additive = Additive([])
     jumps: tuple[Basis, ...] = ()  # that it probably has
 
@@ -51,6 +51,7 @@ class TrendFitter:
         self.X, self.cluster, self.n_jobs = sample.X, sample.cluster, grower.n_jobs
         self.fold, self.map_rows = grower.fold, grower.map_rows
         self._confirmed = grower.confirmed  # it grows with each forest
+        self.assigning: set[int] = set()  # columns in which the treatment's mean has a curve
         self._confiners: dict[bytes, Callable[[int], Basis]] = {}
         n_segments = int(np.clip(round(1.1 * len(sample.X) ** 0.25), 3, MOST_SEGMENTS))
         effective_rows = sample.weight.sum() ** 2 / (sample.weight @ sample.weight)
@@ -101,7 +102,7 @@ class TrendFitter:
         jumps = baseline.jumps if baseline else ()
         curves = self.curves(problem, baseline, jumps)
         if curves is None:
-            return FittedTrend(problem.best_constant(), set(), -np.inf, [])
+            return FittedTrend(problem.best_constant(), set(), -np.inf)
         known = {jump.column for jump in jumps}
         if n_modifiers and (own := [*self._jumps(problem, curves, known)]):
             curves = self.curves(problem, baseline, [*jumps, *own]) or curves
@@ -140,23 +141,22 @@ class TrendFitter:
         favoured = baseline.columns if baseline else set()
         chosen = self.screen.chosen(remaining, favoured | self._confirmed)
         terms = Additive([*self._confined(chosen, problem.side), *jumps])
-        ties = []
-        if baseline and baseline.readings and problem.side is not None:
+        multiples, tied = [], None
+        if baseline and baseline.readings is not None and problem.side is not None:
             # With a share s treated, a curve of the effect is s times as large in the baseline
             # if the controls are flat in that column, and s - 1 times if the treated are.
             share = np.average(problem.side, weights=problem.weight)
-            multiples = np.array([share, share - 1])
-            readings = terms.aligned(baseline.terms, baseline.readings)
-            ties = [Ties.of(reading, multiples) for reading in readings]
-        return self._solve(terms, problem, favoured, len(self.bases) - len(chosen), ties)
+            multiples, tied = [share, share - 1], terms.aligned(baseline.terms, baseline.readings)
+        hints = [favoured, self.assigning] if baseline else []
+        return self._solve(terms, problem, hints, len(self.bases) - len(chosen), multiples, tied)
 
     def completed(
         self, problem: Problem, curves: Solved[Additive], n_modifiers: int = 0
     ) -> FittedTrend:
         """Cross-fit the curves, and add each set of products of the strongest that beats chance."""
         bases, coefficients = curves.terms.bases, curves.whole.coefficients
-        solutions = [*curves.folds, curves.whole] if curves.whole.evidence > 0 else []
-        fit = curves.cross_fitted if solutions else problem.best_constant()
+        readings = curves.readings if curves.whole.evidence > 0 else None
+        fit = curves.cross_fitted if curves.whole.evidence > 0 else problem.best_constant()
         columns = {basis.column for basis, used in zip(bases, curves.whole.used) if used > PROBABLE}
         for modifier in (None, *curves.terms.strongest(coefficients, columns)[:n_modifiers]):
             remaining = problem.less(fit)
@@ -170,12 +170,11 @@ class TrendFitter:
             if not terms.columns:
                 break
             n_dropped = len(self.bases) - 1 - len(terms.columns) if modifier else 0
-            solved = self._solve(terms, remaining, columns, n_dropped)
+            solved = self._solve(terms, remaining, [columns], n_dropped)
             if solved.evidence_alone > (0 if n_modifiers else ROUGH_EVIDENCE):
                 step = remaining.step(solved.cross_fitted)
                 if step.z > PRODUCT_Z:
                     fit += step.forward()
-        readings = [each.reading for each in solutions]
         jumps = [b for b, used in zip(bases, curves.whole.used) if b.is_jump and used > PROBABLE]
         return FittedTrend(
             fit, columns, curves.whole.evidence, readings, curves.terms, tuple(jumps)
@@ -185,17 +184,17 @@ class TrendFitter:
         self,
         terms: Terms,
         problem: Problem,
-        favoured: Set[int],
+        hints: Sequence[Set[int]],
         n_dropped: int = 0,
-        ties: Sequence[Ties | None] = (),
+        multiples: Sequence[float] = (),
+        tied: np.ndarray | None = None,
     ) -> Solved[Terms]:
-        sizes = np.array([len(group) for group in terms.roughness])
-        inflation = np.repeat(self._inflation(terms, problem.less(problem.best_constant())), sizes)
-        roughness = np.concatenate(terms.roughness)
-        favour = np.array([columns <= favoured for columns in terms.columns])
-        groups = Groups(np.append(0, sizes.cumsum()), roughness, inflation, favour, n_dropped)
-        ties = ties or [None] * (len(self.folds) + 1)
-        return Solved(self, terms, groups, problem, ties)
+        sizes = [*map(len, terms.roughness)]
+        inflation = self._inflation(terms, problem.centered()).repeat(sizes)
+        edges, roughness = np.array([0, *accumulate(sizes)]), np.concatenate(terms.roughness)
+        odds = _odds(terms.columns, hints, n_dropped)
+        prior = Prior(edges, roughness, inflation, odds, n_dropped, multiples)
+        return Solved(self, terms, prior, problem, tied)
 
     def _products(self, curves: Solved[Additive], side: np.ndarray | None) -> Products:
         """Columns that the screen dropped fill the spare places: they may act in products alone."""
@@ -271,7 +270,7 @@ class TrendFitter:
         runs = np.array_split(self.rows, -(-self.n_rows // ROWS_PER_TASK))
         return map_threads(function, runs, self.n_jobs, np.inf if len(runs) > 1 else 0)
 
-    def moments(self, terms: Terms, problem: Problem) -> list[np.ndarray]:
+    def moments(self, terms: Terms, problem: Problem) -> np.ndarray:
         """For each fold, the weighted products of (factor x terms, factor, outcome)."""
         n_terms = sum(map(len, terms.roughness))
         n_parts = min(TASKS_PER_FOLD, -(-len(self.folds[0]) // ROWS_PER_TASK))
@@ -287,5 +286,16 @@ class TrendFitter:
 
         parts = [part for rows in self.folds for part in np.array_split(rows, n_parts)]
         work = self.n_rows * n_terms**2 // PRODUCTS_PER_WALK
-        totals = list(map_threads(moments, parts, self.n_jobs, work))
-        return [reduce(np.add, totals[i : i + n_parts]) for i in range(0, len(totals), n_parts)]
+        totals = np.array([*map_threads(moments, parts, self.n_jobs, work)])
+        return totals.reshape(-1, n_parts, *totals.shape[1:]).sum(axis=1)
+
+
+def _odds(groups: list[set[int]], hints: Sequence[Set[int]], n_dropped: int) -> np.ndarray:
+    """Each group's prior odds of being used, over the usual ones.
+
+    They have mean 1, so that noise passes no more often. Each hint shares out an equal part of the
+    prior among the groups within its columns, and one part goes to all alike.
+    """
+    flags = [[columns <= hint for columns in groups] for hint in hints]
+    parts = [np.multiply(own, (len(groups) + n_dropped) / sum(own)) for own in flags if any(own)]
+    return sum(parts, np.ones(len(groups))) / (1 + len(parts))

@@ -4,7 +4,6 @@ Given its twin, each seems needless, so both would be shrunk away. And their dif
 time between the dates, is too small to be found under a prior that suits either.
 """
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -27,22 +26,22 @@ class Twins(NamedTuple):
         return self.turn * ~(self.is_difference & (used < SURE))
 
 
-def find_twins(
-    moments: np.ndarray, by_fold: Iterable[np.ndarray], edges: np.ndarray
-) -> Twins | None:
-    """From centered moments, whose last column is the outcome's.
+def find_twins(moments: np.ndarray, by_fold: np.ndarray, edges: np.ndarray) -> Twins | None:
+    """From the products of the terms, the constant and the outcome.
 
     The twin that explains most leads. Each other becomes what the lead and its nearest stronger
     twin leave of it, scaled back to its own variance. A difference that lies in a few rows, such as
     gaps, becomes 0: their held-out values would be wild. Exact copies share the lead's curve.
     """
-    gram, firsts = moments[:-2, :-2], edges[:-1]
-    squares = gram.diagonal()[firsts] + NEGLIGIBLE
-    alike = gram[firsts][:, firsts] ** 2 / np.outer(squares, squares)
+    firsts = np.append(edges, edges[-1] + 1)  # and the constant, and the outcome
+    of_firsts = _centered(moments[firsts[:, None], firsts])
+    squares = of_firsts.diagonal()[:-2] + NEGLIGIBLE
+    alike = of_firsts[:-2, :-2] ** 2 / squares / squares[:, None]
     if np.count_nonzero(alike > ALIKE) <= np.count_nonzero(alike.diagonal() > ALIKE):
         return None
-    order = np.argsort(-(moments[firsts, -1] ** 2 / squares).astype(np.float32), kind="stable")
-    spans, folds = np.split(np.arange(len(gram)), edges[1:-1]), np.array([*by_fold])
+    order = np.argsort(-(of_firsts[:-2, -1] ** 2 / squares).astype(np.float32), kind="stable")
+    gram, *rest = (_centered(each)[:-2, :-2] for each in (moments, *by_fold))
+    spans, folds = np.split(np.arange(len(gram)), edges[1:-1]), np.array(rest)
     turn, n_copies, is_difference = np.eye(len(gram)), np.ones(len(gram)), np.zeros(len(gram), bool)
     for rank, group in enumerate(order):
         stronger = order[:rank][alike[group, order[:rank]] > ALIKE]
@@ -62,6 +61,11 @@ def find_twins(
             turn[np.ix_(own, lead)] = _regression(gram, own, lead)
             n_copies[lead] += 1
     return Twins(turn / n_copies, is_difference)
+
+
+def _centered(moments: np.ndarray) -> np.ndarray:
+    """With the constant projected out. One fold may hold all that is known of it."""
+    return moments - moments[-2, :, None] * (moments[-2] / max(moments[-2, -2], NEGLIGIBLE))
 
 
 def _regression(gram: np.ndarray, on: np.ndarray, of: np.ndarray) -> np.ndarray:

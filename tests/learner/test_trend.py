@@ -77,7 +77,7 @@ def test_the_baseline_sharpens_an_effect_that_only_one_arm_shows(flat_arm):
                 y - baseline.fit.held_out, treated - 0.5, sample.weight, None, treated
             )
             fits = [
-                trends.fit(problem, each) for each in (baseline._replace(readings=[]), baseline)
+                trends.fit(problem, each) for each in (baseline._replace(readings=None), baseline)
             ]
         errors.append([np.mean((each.fit.held_out - effect) ** 2) for each in fits])
     untied, tied = np.mean(errors, axis=0)
