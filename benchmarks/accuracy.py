@@ -69,7 +69,7 @@ def peers(arguments):
 def ablations():
     """For each step, the patches that take it out."""
 
-    def flat_trend(trends, problem, mean, n_modifiers=0):
+    def flat_trend(trends, problem, mean, reach=None):
         return mean.trend._replace(fit=problem.constant(0), columns=set())
 
     def flat_pilot(learner, problem, baseline):

@@ -16,6 +16,7 @@ from hterf._learner.external import cross_fit
 from hterf._learner.learner import Learner
 from hterf._learner.mean import Mean, fit_mean, fit_on_columns, fit_regression
 from hterf._learner.problem import NEGLIGIBLE, Fit, Problem
+from hterf._learner.trend import Reach
 from hterf._scoring.forest import Cells
 
 WILD = 4  # mean absolute residuals, or 3.2 deviations of normal noise
@@ -121,18 +122,23 @@ def _pilots(rough: Centering, effects: np.ndarray) -> list[Fit]:
     """A pilot for each term, whose values replace those in `effects`.
 
     What the first term takes from a single arm, all the others would have to give back. So they
-    get trends before it, and those that had one get another after it.
+    get curves before it, and those that had any get a trend after it.
     """
+    learner, baseline, later = rough.learner, rough.baseline, range(1, effects.shape[1])
     pilots: dict[int, Fit] = {}
-    later = range(1, effects.shape[1])
     for term in (*later, 0, *later):
-        if term not in pilots or pilots[term].parts:
-            fit = rough_trend if term else fit_pilot
-            problem = rough.problem(term, effects)
-            if term and term not in pilots and problem.side is None:
+        if term in pilots and not pilots[term].parts:
+            continue
+        problem = rough.problem(term, effects)
+        if term == 0:
+            pilots[term] = fit_pilot(learner, problem, baseline)
+        elif term in pilots:
+            pilots[term] = rough_trend(learner, problem, baseline, Reach.PAIRS)
+        else:
+            if problem.side is None:
                 problem = _beyond_the_line(rough, problem, effects[:, term])
-            pilots[term] = fit(rough.learner, problem, rough.baseline)
-            effects[:, term] = pilots[term].held_out
+            pilots[term] = rough_trend(learner, problem, baseline, Reach.ADDITIVE)
+        effects[:, term] = pilots[term].held_out
     return [pilots[term] for term in sorted(pilots)]
 
 

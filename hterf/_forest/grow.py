@@ -182,7 +182,7 @@ class Grower:
 
         return list(map_threads(block, range(n_blocks), self.n_jobs))
 
-    @property
+    @cached_property
     def summary(self) -> Summary:
         return Summary.of([block.columns for block in self.blocks])
 
@@ -254,11 +254,11 @@ def open_grower(
         yield Grower(sample, seed, configured_jobs(n_jobs), bar)
 
 
-def batches(trees: range, most: int, n_workers: int = 1) -> list[range]:
-    """Equal shares of the trees, the same number for each worker."""
-    n_trees = len(trees)
-    count = min(n_trees, -(-n_trees // (most * n_workers)) * n_workers)
-    return [trees[n_trees * i // count : n_trees * (i + 1) // count] for i in range(count)]
+def batches[Items: (range, np.ndarray)](items: Items, most: int, n_workers: int = 1) -> list[Items]:
+    """Equal shares of the items, the same number for each worker."""
+    n_items = len(items)
+    count = min(n_items, -(-n_items // (most * n_workers)) * n_workers)
+    return [items[n_items * i // count : n_items * (i + 1) // count] for i in range(count)]
 
 
 @dataclass(frozen=True, eq=False)

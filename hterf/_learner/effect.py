@@ -14,12 +14,11 @@ from hterf._learner.levels import with_levels
 from hterf._learner.mean import Mean
 from hterf._learner.plans import focused_on, halved, narrowed, pilot_plan
 from hterf._learner.problem import Fit, Problem
-from hterf._learner.trend import FittedTrend, TrendFitter
+from hterf._learner.trend import FittedTrend, Reach, TrendFitter
 
 LEAST_Z = 2.0  # a direction with less held-out evidence gets a weight of exactly 0
 SURE_Z = 3.2  # noise seldom reaches it, even as the best of many tries
 BOOSTING_ROUNDS = 6  # at most
-MODIFIERS = 2
 OTHER_COLUMNS = 100  # in a tree; with fewer, a column that acts only within a box is often missed
 # Quantiles of the prior of the forest's share in a blend. Its mean is 2/7, and its mode is 0,
 # since a trend of the right shape leaves a forest nothing to add.
@@ -34,18 +33,18 @@ class Effect:
 
 
 def fit_pilot(learner: Learner, problem: Problem, baseline: Mean) -> Fit:
-    """A rough effect: a small forest, which takes any sharp steps, and a trend on the rest."""
+    """A rough effect: a small forest, which takes any sharp steps, and curves on the rest."""
     robust = problem.winsorized().centered()
     shape = learner.sample.X.shape
     plan = narrowed(halved(pilot_plan(shape)), baseline.trend.columns, shape[1])
     effect = forest_step(learner.grower, robust, plan, robust.constant(0))[0].forward()
-    effect += fit_trend(learner.trends.rough, robust.less(effect), baseline).fit
+    effect += fit_trend(learner.trends.rough, robust.less(effect), baseline, Reach.ADDITIVE).fit
     return problem.levelled(effect)
 
 
-def rough_trend(learner: Learner, problem: Problem, baseline: Mean) -> Fit:
+def rough_trend(learner: Learner, problem: Problem, baseline: Mean, reach: Reach) -> Fit:
     robust = problem.winsorized().centered()
-    return problem.levelled(fit_trend(learner.trends.rough, robust, baseline).fit)
+    return problem.levelled(fit_trend(learner.trends.rough, robust, baseline, reach).fit)
 
 
 def fit_effect(
@@ -58,7 +57,7 @@ def fit_effect(
 ) -> Effect:
     """An effect often follows the outcome's `mean`, or other `shapes`, such as another effect."""
     robust, shapes = problem.winsorized().centered(), [*shapes, mean.fit]
-    trend = fit_trend(learner.trends, robust, mean, MODIFIERS)
+    trend = fit_trend(learner.trends, robust, mean, Reach.TWO_MODIFIERS)
     plan = narrowed(plan, trend.columns, learner.sample.X.shape[1], OTHER_COLUMNS)
     plan = focused_on(plan, trend.columns)
     step, grown = forest_step(learner.grower, robust, plan, trend.fit if plan.may_stop else None)
@@ -78,13 +77,13 @@ def fit_effect(
 
 
 def fit_trend(
-    trends: TrendFitter, problem: Problem, mean: Mean, n_modifiers: int = 0
+    trends: TrendFitter, problem: Problem, mean: Mean, reach: Reach = Reach.PAIRS
 ) -> FittedTrend:
     """A trend is a posterior mean, so it is taken whole once the evidence favours it.
 
     The Bayes factor speaks for the curves alone, and the held-out z for their products too.
     """
-    trend = trends.fit(problem, mean.trend, n_modifiers)
+    trend = trends.fit(problem, mean.trend, reach)
     step = problem.step(trend.fit)
     weight = max(min(trend.evidence, 1), step.kept(LEAST_Z) * (step.z > 0))
     return trend._replace(fit=step.direction * weight)

@@ -10,10 +10,9 @@ from hterf._learner.boosting import boost
 from hterf._learner.learner import Learner
 from hterf._learner.plans import baseline_plan, focused_on, halved, kept_to, narrowed
 from hterf._learner.problem import Fit, Problem
-from hterf._learner.trend import FittedTrend
+from hterf._learner.trend import FittedTrend, Reach
 
 ROUGH_FORESTS, FORESTS = 1, 4
-MODIFIERS = 1
 LEAST_GAIN = 0.02
 
 
@@ -35,11 +34,13 @@ def fit_mean(
     back wild outcomes, unless a column's far values explain them.
     """
     shape, tame = learner.sample.X.shape, Problem.winsorized if robust else lambda same: same
-    trends, n_modifiers = (learner.trends.rough, 0) if rough else (learner.trends, MODIFIERS)
-    trend = trends.fit(tame(problem), n_modifiers=n_modifiers)
+    trends, reach = learner.trends, Reach.ONE_MODIFIER
+    if rough:
+        trends, reach = trends.rough, Reach.PAIRS
+    trend = trends.fit(tame(problem), reach=reach)
     remaining = problem.less(trend.fit)
     if longer := trends.with_tails(remaining, LEAST_GAIN):
-        rival = longer.fit(problem, n_modifiers=n_modifiers)._replace(readings=None)
+        rival = longer.fit(problem, reach=reach)._replace(readings=None)
         if (less := problem.less(rival.fit)).loss < (1 - LEAST_GAIN) * remaining.loss:
             trend, remaining = rival, less
     plan, n_forests = focused_on(baseline_plan(shape), trend.columns), FORESTS

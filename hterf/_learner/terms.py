@@ -1,6 +1,6 @@
 """The sets of terms that a trend is fitted on: curves of one column, and products of two."""
 
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, combinations, pairwise
@@ -9,6 +9,7 @@ import numpy as np
 
 from hterf._kernels.splines import Components
 from hterf._learner.basis import Basis
+from hterf._learner.twins import ALIKE
 from hterf._scoring.trend import Trend
 
 MOST_FACTORS = 12
@@ -60,8 +61,10 @@ class Additive:
 
     def sums(self, X: np.ndarray, weight: np.ndarray, power: int = 1) -> np.ndarray:
         """(terms,) of weight x term^power, with that power taken as linear between knots."""
-        sums = np.split(self._components.sums(X, weight), self._spline_ends[1:-1])
-        return np.concatenate([own @ basis.heights**power for own, basis in zip(sums, self.bases)])
+        sums, ends = self._components.sums(X, weight), pairwise(self._spline_ends)
+        return np.concatenate(
+            [sums[a:b] @ own.heights**power for (a, b), own in zip(ends, self.bases)]
+        )
 
     def values(
         self, X: np.ndarray, rows: np.ndarray, coefficients: np.ndarray, version: Version = None
@@ -94,13 +97,11 @@ class Additive:
             sizes.append(size)
         return Products(Additive(factors), sizes)
 
-    def strongest(self, coefficients: np.ndarray, columns: Set[int]) -> list[Basis]:
+    def strongest(self, coefficients: np.ndarray, columns: Set[int]) -> Iterator[Basis]:
         """The curves of these columns, standardised, the strongest first."""
-        return [
-            basis.standardised(part)
-            for size, basis, part in self._by_size(coefficients)
-            if size and basis.column in columns
-        ]
+        for size, basis, part in self._by_size(coefficients):
+            if size and basis.column in columns:
+                yield basis.standardised(part)
 
     def largest(self, coefficients: np.ndarray) -> list[tuple[Basis, np.ndarray]]:
         """The strongest bases, each with its coefficients."""
@@ -193,7 +194,8 @@ class Products:
     def square(self) -> np.ndarray | None:
         """The last term's weights on the pairs, unless it would repeat one of them."""
         square = np.array([self.sizes[i] * self.sizes[j] for i, j in self.pairs])
-        return square / np.linalg.norm(square) if np.count_nonzero(square) > 1 else None
+        length = np.linalg.norm(square)
+        return square / length if square.max(initial=0) < ALIKE * length else None
 
     @cached_property
     def columns(self) -> list[set[int]]:

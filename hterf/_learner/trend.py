@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence, Set
 from copy import copy
 from dataclasses import replace
+from enum import IntEnum
 from functools import cache, cached_property
-from itertools import accumulate
+from itertools import accumulate, chain, islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from hterf._forest.grow import Grower
+from hterf._forest.grow import Grower, batches
 from hterf._forest.sampling import N_FOLDS
 from hterf._kernels.splines import ranges
 from hterf._learner.basis import Basis, bases_of
@@ -32,6 +33,15 @@ ROUGH_EVIDENCE = 2.0  # the log Bayes factor that products need in a trend witho
 PROBABLE = 0.8  # the posterior chance of a curve at which a column counts as used
 
 Terms = TypeVar("Terms", bound=Additive | Products)
+
+
+class Reach(IntEnum):
+    """How many sets of products a trend tries. One without a modifier is rough."""
+
+    ADDITIVE = 0
+    PAIRS = 1
+    ONE_MODIFIER = 2
+    TWO_MODIFIERS = 3
 
 
 class FittedTrend(NamedTuple):
@@ -93,22 +103,22 @@ class TrendFitter:
         return sum(map(len, self.folds))
 
     def fit(
-        self, problem: Problem, baseline: FittedTrend | None = None, n_modifiers: int = 0
+        self, problem: Problem, baseline: FittedTrend | None = None, reach: Reach = Reach.PAIRS
     ) -> FittedTrend:
         """An effect's trend learns from the `baseline`'s where to look, and for what shape.
 
-        One without modifiers is a rough one, and seeks no jumps.
+        A rough one seeks no jumps.
         """
         jumps = baseline.jumps if baseline else ()
         curves = self.curves(problem, baseline, jumps)
         if curves is None:
             return FittedTrend(problem.best_constant(), set(), -np.inf)
         known = {jump.column for jump in jumps}
-        if n_modifiers and (own := [*self._jumps(problem, curves, known)]):
+        if reach > Reach.PAIRS and (own := [*self._jumps(problem, curves, known)]):
             curves = self.curves(problem, baseline, [*jumps, *own]) or curves
-        if baseline and n_modifiers and curves.whole.evidence > 0:
+        if baseline and reach > Reach.PAIRS and curves.whole.evidence > 0:
             curves = curves.with_local_noise()
-        return self.completed(problem, curves, n_modifiers)
+        return self.completed(problem, curves, reach)
 
     def _jumps(
         self, problem: Problem, curves: Solved[Additive], known: Set[int]
@@ -151,14 +161,14 @@ class TrendFitter:
         return self._solve(terms, problem, hints, len(self.bases) - len(chosen), multiples, tied)
 
     def completed(
-        self, problem: Problem, curves: Solved[Additive], n_modifiers: int = 0
+        self, problem: Problem, curves: Solved[Additive], reach: Reach = Reach.PAIRS
     ) -> FittedTrend:
         """Cross-fit the curves, and add each set of products of the strongest that beats chance."""
         bases, coefficients = curves.terms.bases, curves.whole.coefficients
         readings = curves.readings if curves.whole.evidence > 0 else None
         fit = curves.cross_fitted if curves.whole.evidence > 0 else problem.best_constant()
         columns = {basis.column for basis, used in zip(bases, curves.whole.used) if used > PROBABLE}
-        for modifier in (None, *curves.terms.strongest(coefficients, columns)[:n_modifiers]):
+        for modifier in islice(chain([None], curves.terms.strongest(coefficients, columns)), reach):
             remaining = problem.less(fit)
             if remaining.loss < NEGLIGIBLE:
                 break
@@ -171,7 +181,7 @@ class TrendFitter:
                 break
             n_dropped = len(self.bases) - 1 - len(terms.columns) if modifier else 0
             solved = self._solve(terms, remaining, [columns], n_dropped)
-            if solved.evidence_alone > (0 if n_modifiers else ROUGH_EVIDENCE):
+            if solved.evidence_alone > (0 if reach > Reach.PAIRS else ROUGH_EVIDENCE):
                 step = remaining.step(solved.cross_fitted)
                 if step.z > PRODUCT_Z:
                     fit += step.forward()
@@ -202,7 +212,9 @@ class TrendFitter:
         spare = [basis for basis in self.bases if basis.column not in kept]
         spare.sort(key=lambda basis: basis.column not in self._confirmed)
         spare = self._confined(spare[: max(MOST_FACTORS - len(kept), 0)], side)
-        coefficients = np.pad(curves.whole.coefficients, (0, sum(len(b.roughness) for b in spare)))
+        coefficients = np.append(
+            curves.whole.coefficients, [0] * sum(len(b.roughness) for b in spare)
+        )
         return Additive([*curves.terms.bases, *spare]).products(coefficients, self._confirmed)
 
     def _modified(self, problem: Problem, modifier: Basis) -> Modified:
@@ -267,7 +279,7 @@ class TrendFitter:
 
     def map_parts[Result](self, function: Callable[[np.ndarray], Result]) -> Iterator[Result]:
         """On runs of the rows that are fitted to."""
-        runs = np.array_split(self.rows, -(-self.n_rows // ROWS_PER_TASK))
+        runs = batches(self.rows, ROWS_PER_TASK)
         return map_threads(function, runs, self.n_jobs, np.inf if len(runs) > 1 else 0)
 
     def moments(self, terms: Terms, problem: Problem) -> np.ndarray:
@@ -275,19 +287,26 @@ class TrendFitter:
         n_terms = sum(map(len, terms.roughness))
         n_parts = min(TASKS_PER_FOLD, -(-len(self.folds[0]) // ROWS_PER_TASK))
 
-        def moments(rows: np.ndarray) -> np.ndarray:
-            root = np.sqrt(problem.weight[rows])
-            scale = root * problem.factor[rows]
-            others = np.column_stack([scale, root * problem.outcome[rows]])
+        def moments(part: tuple[int, np.ndarray]) -> np.ndarray:
+            rows = part[1]
+            root, others = np.sqrt(problem.weight[rows]), np.empty((len(rows), 2))
+            others[:, 0] = scale = root * problem.factor[rows]
+            others[:, 1] = root * problem.outcome[rows]
             result = np.empty((n_terms + 2, n_terms + 2))
             result[:-2, :-2], result[:-2, -2:] = terms.gram(self.X, rows, scale, others)
             result[-2:, :-2], result[-2:, -2:] = result[:-2, -2:].T, others.T @ others
             return result
 
-        parts = [part for rows in self.folds for part in np.array_split(rows, n_parts)]
+        parts = [
+            (fold, part)
+            for fold, rows in enumerate(self.folds)
+            for part in batches(rows, len(rows), n_parts)
+        ]
         work = self.n_rows * n_terms**2 // PRODUCTS_PER_WALK
-        totals = np.array([*map_threads(moments, parts, self.n_jobs, work)])
-        return totals.reshape(-1, n_parts, *totals.shape[1:]).sum(axis=1)
+        totals = np.zeros((len(self.folds), n_terms + 2, n_terms + 2))
+        for (fold, _), own in zip(parts, map_threads(moments, parts, self.n_jobs, work)):
+            totals[fold] += own
+        return totals
 
 
 def _odds(groups: list[set[int]], hints: Sequence[Set[int]], n_dropped: int) -> np.ndarray:

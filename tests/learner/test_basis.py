@@ -114,7 +114,7 @@ def test_each_set_of_terms_scores_as_it_was_fitted(data, rows_for_tables, monkey
     rng, rows, curves = np.random.default_rng(0), np.arange(len(X)), Additive(bases)
     first = rng.normal(size=sum(map(len, curves.roughness)))
     scale, others = rng.random(len(X)), rng.normal(size=(len(X), 2))
-    modifier = curves.strongest(first, {1, 4})[0]
+    modifier = next(curves.strongest(first, {1, 4}))
     modified = Modified([basis for basis in bases if basis.column != modifier.column], modifier)
     for terms in curves, Additive([modifier]), curves.products(first, set()), modified:
         units = np.eye(sum(map(len, terms.roughness)))

@@ -43,7 +43,7 @@ def box(X):
     return 3.0 * (X[:, :3] > 0).all(axis=1)
 
 
-def no_trend(trends, problem, mean, n_modifiers=0):
+def no_trend(trends, problem, mean, reach=None):
     return mean.trend._replace(fit=problem.constant(0))
 
 

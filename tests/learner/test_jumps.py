@@ -17,7 +17,7 @@ def jumps(y, X=X):
     sample = regression_sample(X, y)
     with open_grower(sample, 0, 1) as grower:
         problem = Problem(sample.y, np.ones(len(y)), sample.weight, None)
-        return trend.TrendFitter(grower).fit(problem, n_modifiers=1).jumps
+        return trend.TrendFitter(grower).fit(problem, reach=trend.Reach.ONE_MODIFIER).jumps
 
 
 @pytest.mark.parametrize("missing", [0, 0.1])

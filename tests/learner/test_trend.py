@@ -8,12 +8,12 @@ from hterf._forest.grow import open_grower
 from hterf._input.sample import regression_sample
 from hterf._learner.problem import Problem
 from hterf._learner.terms import Additive, Products
-from hterf._learner.trend import TrendFitter
+from hterf._learner.trend import Reach, TrendFitter
 from hterf._scoring.forest import Cells
 from hterf._scoring.trend import Curve, Trend
 
 
-def fit(truth, *, n=2000, p=8, noise=0.5, effect=False, n_modifiers=0):
+def fit(truth, *, n=2000, p=8, noise=0.5, effect=False, reach=Reach.PAIRS):
     """The fitted trend, its error on fresh rows, and its held-out error."""
     rng = np.random.default_rng(0)
     X, fresh = rng.uniform(-1, 1, (2, n, p))
@@ -21,7 +21,7 @@ def fit(truth, *, n=2000, p=8, noise=0.5, effect=False, n_modifiers=0):
     sample = regression_sample(X, factor * truth(X) + noise * rng.normal(size=n))
     with open_grower(sample, 0, 1) as grower:
         problem = Problem(sample.y, factor, sample.weight, None)
-        fitted = TrendFitter(grower).fit(problem, n_modifiers=n_modifiers)
+        fitted = TrendFitter(grower).fit(problem, reach=reach)
     error = fitted.fit.model().predict(Cells(fresh, None), 1) - truth(fresh)
     return fitted, np.mean(error**2), np.mean((fitted.fit.held_out - truth(X)) ** 2)
 
@@ -58,7 +58,7 @@ def test_a_modifier_finds_a_column_with_no_curve_of_its_own():
         return 2 * X[:, 1] * (1 + np.cos(np.pi * X[:, 4]))
 
     assert fit(truth)[1] > 0.3
-    assert max(fit(truth, n_modifiers=1)[1:]) < 0.05
+    assert max(fit(truth, reach=Reach.ONE_MODIFIER)[1:]) < 0.05
 
 
 @pytest.mark.parametrize("flat_arm", [False, True])
