@@ -105,12 +105,15 @@ def stratifies(sample: Sample) -> bool:
     if sample.cluster is None or treated_by_cluster(sample):
         return False
     first = np.unique(sample.cluster, return_index=True)[1]
-    return any(
-        np.array_equal(labels, labels.round())
-        and len(np.unique(labels)) == len(labels)
-        and np.array_equal(labels[sample.cluster], column)
-        for labels, column in zip(sample.X[first].T, sample.X.T)
-    )
+    for labels, column in zip(sample.X[first].T, sample.X.T):
+        labels = labels[~np.isnan(labels)]
+        if np.array_equal(labels, labels.round()) and len(np.unique(labels)) == len(labels):
+            present = ~np.isnan(column)
+            if 2 * len(labels) > len(first) and is_constant(
+                column[present], sample.cluster[present]
+            ):
+                return True
+    return False
 
 
 def judging_folds(sample: Sample, seed: int) -> np.ndarray:

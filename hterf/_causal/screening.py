@@ -23,6 +23,7 @@ SCREENED_BITS, ROWS_PER_CELL = 10, 4
 MOST_INDICATORS = 32  # of a category among the lines; one with more levels is a block of its own
 JOINT_COLUMNS = 64  # at most so many neighbours are screened together, for their differences too
 TWIN_ROWS = 256  # are enough to show that two columns are alike
+FAR_OUT = 3  # interquartile ranges: Tukey's outer fence
 MEDIAN = 1 << 15  # of quantiles in 16 bits
 SECONDS = {"hour": 3_600, "day": 86_400}
 
@@ -49,8 +50,9 @@ class Screen:
                 self.columns += _calendar(column)
         n_columns = sample.X.shape[1]
         self.batches = np.array_split(range(n_columns), 1 + n_columns // JOINT_COLUMNS)
-        for batch in self.batches:
-            self.columns += _differences(sample.X, batch[sample.schema.n_levels[batch] == 0])
+        numbers = (batch[sample.schema.n_levels[batch] == 0] for batch in self.batches)
+        self.differences = [each for some in numbers for each in _differences(sample.X, some)]
+        self.columns += self.differences
         self.screened = np.array([column[self.rows] for column in self.columns])
         self.quantiles = np.empty(self.screened.shape, np.uint16)
         self.n_values = np.empty(len(self.screened), np.intp)
@@ -119,15 +121,21 @@ class Screen:
         """Many weak columns hide from every grid, but not from one regression on them all."""
         least_z = _least_z(2 * (sums.shape[1] - 2))
         sample, n_levels = self.sample, self.sample.schema.n_levels
+
+        def stands_out(fitted: np.ndarray) -> bool:
+            return np.abs(fitted @ sums[:, 2:]).max() > least_z * np.sqrt(sums[:, 0] @ fitted**2)
+
         for bent in (False, True):
             parts = (
                 _design(self.screened[batch].T, n_levels[batch], sums[:, 0], bent)
                 for batch in self.batches
             )
-            direction = sum(part.fitted(residual) for part in parts)
-            error = np.sqrt(sums[:, 0] @ direction**2)
-            if np.abs(direction @ sums[:, 2:]).max() > least_z * error:
+            if stands_out(np.sum([part.fitted(residual) for part in parts], axis=0)):
                 yield Candidate([_design(sample.X, n_levels, sample.weight, bent)], least_z)
+        if self.differences:  # one wild value in a twin hides these from the lines above
+            some = _tame_lines(self.screened[-len(self.differences) :].T, sums[:, 0])
+            if stands_out(some.separately_fitted(residual)):
+                yield Candidate([_tame_lines(np.array(self.differences).T, sample.weight)], least_z)
 
 
 def _design(X: np.ndarray, n_levels: np.ndarray, weight: np.ndarray, bent: bool) -> Lines:
@@ -140,6 +148,11 @@ def _design(X: np.ndarray, n_levels: np.ndarray, weight: np.ndarray, bent: bool)
     small = np.flatnonzero((n_levels > 0) & (n_levels <= MOST_INDICATORS))
     indicators = [X[:, [column]] == np.arange(1, n_levels[column]) for column in small]
     return Lines(np.hstack([numbers, *(_standardised(x, weight) for x in indicators)]), weight)
+
+
+def _tame_lines(values: np.ndarray, weight: np.ndarray) -> Lines:
+    weight = weight / weight.mean()
+    return Lines(_standardised(_tamed(values), weight), weight)
 
 
 def _filled(values: np.ndarray, present: np.ndarray) -> np.ndarray:
@@ -173,16 +186,36 @@ def _calendar(seconds: np.ndarray) -> list[np.ndarray]:
 
 
 def _differences(X: np.ndarray, numbers: np.ndarray) -> Iterator[np.ndarray]:
-    """Between each number and its nearest earlier twin, such as the time between two dates."""
-    some = X[:: 1 + len(X) // TWIN_ROWS, numbers]
-    scaled = _filled(_standardised(some, np.ones(len(some))), np.isfinite(some))
-    squares = np.vecdot(scaled.T, scaled.T) + 1e-300
-    alike = np.tril(scaled.T @ scaled, -1) ** 2 / squares / squares[:, None]
+    """Between each number and its nearest earlier twin, such as the time between two dates.
+
+    Amounts also give the difference of their logs.
+    """
+    some = _tamed(X[:: 1 + len(X) // TWIN_ROWS, numbers])
+    scaled, present = _standardised(some, np.ones(len(some))), np.isfinite(some) * 1.0
+    # Each pair's squared correlation on the rows that have both. Two such rows would give 1.
+    count, sums = np.maximum(present.T @ present, 1), scaled.T @ present
+    squares = np.maximum(scaled.T**2 @ present - sums**2 / count, SAME)
+    alike = np.tril(scaled.T @ scaled - sums * sums.T / count, -1) ** 2 / squares / squares.T
+    alike *= count**2 > len(some)
     for later in np.flatnonzero(((alike > ALIKE) & (alike < 1 - SAME)).any(axis=1)):
-        one, other = X[:, numbers[later]], X[:, numbers[alike[later].argmax()]]
-        with np.errstate(invalid="ignore"):
-            difference = one / 2 - other / 2  # halves, so that it cannot overflow
-        yield difference
+        pair = [later, alike[later].argmax()]
+        one, other = X[:, numbers[pair]].T
+        with np.errstate(invalid="ignore", divide="ignore"):
+            differences = [one / 2 - other / 2]  # halves, so that it cannot overflow
+            if not (some[:, pair] < 0).any():
+                differences.append(np.log(one) - np.log(other))
+        yield from differences
+
+
+def _tamed(values: np.ndarray) -> np.ndarray:
+    """With NaN for what lies far beyond its column's quartiles, if those differ."""
+    last = np.count_nonzero(~np.isnan(values), axis=0) - 1
+    low, high = np.take_along_axis(np.sort(values, axis=0), np.outer([1, 3], last) // 4, axis=0)
+    with np.errstate(invalid="ignore", over="ignore"):
+        reach = FAR_OUT * (high - low)
+        return np.where(
+            (low < high) & ((values < low - reach) | (values > high + reach)), np.nan, values
+        )
 
 
 def _first_cuts(quantiles: np.ndarray, factors: np.ndarray) -> np.ndarray:

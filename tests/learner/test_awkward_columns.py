@@ -54,6 +54,18 @@ def test_a_confounder_that_lies_between_two_columns_is_removed(pair):
     assert average.std_error < 0.07
 
 
+@pytest.mark.parametrize("pair", [two_dates, revenue_and_cost])
+@pytest.mark.parametrize("n_codes", [1, 60])
+def test_a_code_for_unknown_in_one_of_them_does_not_hide_that_confounder(pair, n_codes):
+    rng = np.random.default_rng(1)
+    X, between = pair(rng, 3000)
+    X[:n_codes, 1] = 999_999
+    treated = rng.random(3000) < expit(between)
+    average = fit(X, between + treated + rng.normal(size=3000), treated).average_effect()
+    assert average.estimate == pytest.approx(1, abs=0.12)
+    assert average.std_error < 0.07
+
+
 @pytest.mark.parametrize("columns", [[0, 1], [0, 1, 1], [2, 0, 1]])
 def test_an_effect_that_lies_between_two_columns_is_found(columns):
     rng = np.random.default_rng(0)
@@ -116,6 +128,16 @@ def test_every_level_of_a_large_category_can_have_its_effect():
     X["age"] = rng.normal(size=30_000)
     forest = fit(X, treated * (effect + X.age) + rng.normal(size=30_000), treated)
     assert error(forest, X, effect + X.age) < 0.19  # the posterior mean's is 0.166
+
+
+def test_a_few_missing_labels_leave_a_column_that_is_the_cluster_its_effects():
+    rng = np.random.default_rng(0)
+    shop, treated = rng.integers(100, size=8000), rng.random(8000) < 0.5
+    X, effect = pd.DataFrame({"shop": pd.Categorical(shop)}), rng.normal(0, 0.5, 100)[shop]
+    X.loc[:20, "shop"] = None
+    y = treated * effect + rng.normal(size=8000)
+    forest = CausalForest(random_state=0).fit(X, y, treated, groups=shop)
+    assert error(forest, X, effect) < 0.26
 
 
 @pytest.mark.parametrize("seed", [3, 10, 15])
