@@ -19,6 +19,7 @@ from hterf._learner.problem import NEGLIGIBLE, Fit, Problem
 from hterf._learner.trend import Reach
 from hterf._scoring.forest import Cells
 
+TRUSTED = 0.75  # of a diffuse bias: some treatments follow only the baseline's strongest parts
 WILD = 4  # mean absolute residuals, or 3.2 deviations of normal noise
 
 
@@ -110,8 +111,8 @@ def center(
     if built_in and not rough and all(block.is_grid for block in adjustment.blocks):
         bias = _diffuse_bias(learner, treatment, baseline.fit, noise)
         bias /= 2 if adjustment.blocks else 1  # a grid has taken a part of it
-        effects -= bias
-        doubt = max(adjustment.bias, 2 * float(np.abs(bias).max()))
+        effects -= TRUSTED * bias
+        doubt = max(adjustment.bias, float(np.abs(bias).max()))
         treatment = replace(treatment, adjustment=replace(adjustment, bias=doubt))
     outcome = treatment.adjustment.residual(noise) + np.vecdot(treatment.factors, effects)
     learner = effect_learner(learner, treatment.adjustment)
@@ -187,8 +188,8 @@ def _diffuse_bias(
     """(J,) the effects' bias, if what the baseline misses confounds as what it found does.
 
     The baseline's squared error is the noise's variance times the leverage, which shows in how
-    far the model lies from its held-out values. About half of that error is noise, which confounds
-    nothing, and so is all that wild rows add. The result is a guess, so twice it is an error too.
+    far the model lies from its held-out values. What wild rows add is noise, which confounds
+    nothing. The result is a guess, so it is an error too.
     """
     rows = slice(None, None, 1 + len(noise) // MOST_ROWS)
     weight, held_out = learner.sample.weight[rows], baseline.held_out[rows]
@@ -198,9 +199,9 @@ def _diffuse_bias(
     wild = WILD * np.abs(noise).mean() + NEGLIGIBLE
     tame = weight * (wild / np.maximum(np.abs(noise[rows]), wild)) ** 2
     missed, explained = max(tame * noise[rows] @ moves, 0), weight @ found**2
-    share = missed / (max(missed, explained) + NEGLIGIBLE) / 2
-    factors, expected = treatment.factors[rows], treatment.expected[rows]
-    return np.linalg.lstsq(factors.T * weight @ factors, share * weight * found @ expected)[0]
+    share = missed / (max(missed, explained) + NEGLIGIBLE)
+    factors, given = treatment.factors[rows], treatment.uncentered[rows]
+    return np.linalg.lstsq(factors.T * weight @ factors, share * weight * found @ given)[0]
 
 
 def _constants(treatment: Treatment, regressors: np.ndarray, outcome: np.ndarray) -> np.ndarray:

@@ -74,8 +74,8 @@ class Instrumented(Treatment):
         return np.interp(strength / (np.sqrt(np.mean(strength**2)) or np.inf), WEAK, [0, 1])
 
     @property
-    def expected(self) -> np.ndarray:
-        return self.first_stage.treatment.expected * self.first_stage.effects / self.scale.unit
+    def uncentered(self) -> np.ndarray:
+        return self.first_stage.treatment.terms * self.first_stage.effects / self.scale.unit
 
     @property
     def confounded_factor(self) -> np.ndarray:

@@ -53,9 +53,9 @@ class Treatment(ABC):
         return self.factors / self.loadings.item()
 
     @property
-    def expected(self) -> np.ndarray:
-        """(n, J) the means given x that were taken off the factors."""
-        return self.terms - self.factors
+    def uncentered(self) -> np.ndarray:
+        """(n, J) the factors before their means given x were taken off."""
+        return self.terms
 
     @property
     def confounded_factor(self) -> np.ndarray | None:
