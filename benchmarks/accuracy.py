@@ -82,7 +82,7 @@ def ablations():
         "Nothing": [],
         "The effect's trend": [patch.object(effect, "fit_trend", flat_trend)],
         "Products in trends": [patch.object(trend, "PRODUCT_Z", np.inf)],
-        "Ties to the baseline": [patch.object(trend.Ties, "of", lambda *_: None)],
+        "Ties to the baseline": [patch.object(arms.Arms, "multiples", lambda *_: ())],
         "Jumps": [patch.object(trend, "best_jump", lambda *_: None)],
         "The main forest": [patch.object(effect, "forest_share", lambda *_: 0.0)],
         "Shrinkage of nodes": [patch.object(shrinkage, "rules", unshrunken)],

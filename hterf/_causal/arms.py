@@ -52,6 +52,9 @@ class Arms(Treatment):
     def side(self, term: int) -> np.ndarray:
         return self.terms[:, term] > 0
 
+    def multiples(self, term: int) -> tuple[float, ...]:
+        return -self.terms[:, term].min(), -self.terms[:, term].max()
+
     def doubt(self, term: int, effect: np.ndarray) -> np.ndarray:
         lacking = self._lacking
         return extrapolation(lacking[term] if len(lacking) > 2 else lacking[0] | lacking[1], effect)

@@ -39,7 +39,8 @@ class Centering:
         treatment = self.treatment
         factor = np.ascontiguousarray(treatment.factors[:, term])
         outcome = self.outcome - np.vecdot(treatment.factors, effects) + factor * effects[:, term]
-        return self.learner.problem(outcome, factor, treatment.side(term))
+        problem = self.learner.problem(outcome, factor, treatment.side(term))
+        return replace(problem, multiples=treatment.multiples(term))
 
     @property
     def pilot_effects(self) -> np.ndarray:

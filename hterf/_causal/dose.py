@@ -130,6 +130,10 @@ class Dose(Treatment):
     def _grid(self) -> np.ndarray:
         return self.scale.standardise(self.basis.doses)
 
+    def multiples(self, term: int) -> tuple[float, ...]:
+        has_none = term == 0 and self._doses.min() <= 0 <= self._doses.max()
+        return (self.scale.center / self.scale.unit,) if has_none else ()
+
     def doubt(self, term: int, effect: np.ndarray) -> np.ndarray:
         return extrapolation(self.unvaried, effect)
 

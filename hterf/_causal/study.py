@@ -39,6 +39,13 @@ class Treatment(ABC):
         """(n,) bool, if the term is an indicator."""
         return None
 
+    def multiples(self, term: int) -> tuple[float, ...]:
+        """Minus the term's value under each treatment whose outcome may be flat in a column.
+
+        The baseline's curve in that column is then this multiple of the effect's.
+        """
+        return ()
+
     @abstractmethod
     def doubt(self, term: int, effect: np.ndarray) -> np.ndarray:
         """(n,) the error of each row's standardised effect where the rows cannot show it."""

@@ -61,6 +61,7 @@ class Problem:
     weight: np.ndarray
     cluster: np.ndarray | None
     side: np.ndarray | None = None  # bool, where the factor is an indicator less its mean
+    multiples: tuple[float, ...] = ()  # of a curve of f, that the baseline's curve may be
 
     @cached_property
     def hessian(self) -> np.ndarray:

@@ -151,14 +151,11 @@ class TrendFitter:
         favoured = baseline.columns if baseline else set()
         chosen = self.screen.chosen(remaining, favoured | self._confirmed)
         terms = Additive([*self._confined(chosen, problem.side), *jumps])
-        multiples, tied = [], None
-        if baseline and baseline.readings is not None and problem.side is not None:
-            # With a share s treated, a curve of the effect is s times as large in the baseline
-            # if the controls are flat in that column, and s - 1 times if the treated are.
-            share = np.average(problem.side, weights=problem.weight)
-            multiples, tied = [share, share - 1], terms.aligned(baseline.terms, baseline.readings)
+        tied = None
+        if baseline and baseline.readings is not None and problem.multiples:
+            tied = terms.aligned(baseline.terms, baseline.readings)
         hints = [favoured, self.assigning] if baseline else []
-        return self._solve(terms, problem, hints, len(self.bases) - len(chosen), multiples, tied)
+        return self._solve(terms, problem, hints, len(self.bases) - len(chosen), tied)
 
     def completed(
         self, problem: Problem, curves: Solved[Additive], reach: Reach = Reach.PAIRS
@@ -196,14 +193,13 @@ class TrendFitter:
         problem: Problem,
         hints: Sequence[Set[int]],
         n_dropped: int = 0,
-        multiples: Sequence[float] = (),
         tied: np.ndarray | None = None,
     ) -> Solved[Terms]:
         sizes = [*map(len, terms.roughness)]
         inflation = self._inflation(terms, problem.centered()).repeat(sizes)
         edges, roughness = np.array([0, *accumulate(sizes)]), np.concatenate(terms.roughness)
         odds = _odds(terms.columns, hints, n_dropped)
-        prior = Prior(edges, roughness, inflation, odds, n_dropped, multiples)
+        prior = Prior(edges, roughness, inflation, odds, n_dropped, () if tied is None else problem.multiples)
         return Solved(self, terms, prior, problem, tied)
 
     def _products(self, curves: Solved[Additive], side: np.ndarray | None) -> Products:

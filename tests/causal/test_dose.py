@@ -258,3 +258,15 @@ def test_a_bend_is_learned_where_x_moves_the_dose_far(shift):
     y = X[:, 0] - (dose - peak) ** 2 + rng.normal(size=10_000) / 4
     outcomes = DoseForest(random_state=0).fit(X, y, dose).predict_outcomes(X, [-0.5, 0.5])
     assert np.sqrt(np.mean((np.diff(outcomes)[:, 0] - 2 * peak) ** 2)) < 0.04
+
+
+def test_doses_that_reach_zero_let_the_baseline_sharpen_the_slope():
+    errors = []
+    for rng in map(np.random.default_rng, range(10)):
+        X, dose = rng.normal(size=(1000, 6)), rng.integers(6, size=1000)
+        slope = 0.07 * X[:, :3].sum(axis=1)
+        y = dose * slope + rng.normal(size=1000)
+        forests = (DoseForest(random_state=0).fit(X, y, dose + shift) for shift in (0, 1))
+        errors.append([np.mean((forest.predict(X) - slope) ** 2) for forest in forests])
+    tied, untied = np.mean(errors, axis=0)
+    assert tied < 0.85 * untied

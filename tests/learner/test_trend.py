@@ -73,9 +73,8 @@ def test_the_baseline_sharpens_an_effect_that_only_one_arm_shows(flat_arm):
         with open_grower(sample, 0, 1) as grower:
             trends = TrendFitter(grower)
             baseline = trends.fit(Problem(y, np.ones(1500), sample.weight, None))
-            problem = Problem(
-                y - baseline.fit.held_out, treated - 0.5, sample.weight, None, treated
-            )
+            outcome = y - baseline.fit.held_out
+            problem = Problem(outcome, treated - 0.5, sample.weight, None, treated, (0.5, -0.5))
             fits = [
                 trends.fit(problem, each) for each in (baseline._replace(readings=None), baseline)
             ]
