@@ -18,7 +18,7 @@ from peers import EconML, Grf, Hterf, Ydf
 from report import print_header, print_row, timed
 
 import hterf
-from hterf._causal import centering, link
+from hterf._causal import arms, centering, link
 from hterf._learner import effect, shrinkage, trend
 
 FIRST_SEED = 100

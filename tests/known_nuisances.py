@@ -10,7 +10,8 @@ from hterf._causal.study import Study
 
 def two_arm_scores(y, treated, weight, cluster, propensity, outcome, effect):
     sample = SimpleNamespace(y=y, arm=treated.astype(np.intp), weight=weight, cluster=cluster)
-    arms = Arms.of(sample, np.column_stack([1 - propensity, propensity]))
+    sample.propensity = np.column_stack([1 - propensity, propensity])
+    arms = Arms.of(sample, sample.propensity)
     factor = arms.factors[:, 0]
     baseline = outcome + (factor - arms.terms[:, 0]) * effect
     return Study(arms, baseline, effect[:, None], y - outcome - factor * effect).scores()

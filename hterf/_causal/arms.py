@@ -12,12 +12,14 @@ from typing import Any, Self
 import numpy as np
 
 from hterf._causal.adjustment import Adjustment
-from hterf._causal.overlap import LEAST_UNEXPLAINED, extrapolation, lacks_arm
+from hterf._causal.overlap import LEAST_UNEXPLAINED, extrapolation, lacking_levels, lacks_arm
 from hterf._causal.propensity import fit_propensity, sharpened
 from hterf._causal.scores import OutcomeScores, Scores
 from hterf._causal.study import Study, Treatment
 from hterf._input.sample import Sample
 from hterf._learner.learner import Learner
+from hterf._learner.means import pooled
+from hterf._learner.problem import Problem
 
 NEVER = 1e-12  # stands for a given propensity of 0
 
@@ -63,6 +65,21 @@ class Arms(Treatment):
         chance = self.propensity[:, term]  # for any treatment, that of none serves as well
         return chance * (1 - chance)
 
+    def pooling(self, study: Study) -> np.ndarray:
+        shifts, weight = np.zeros(self.terms.shape[1]), self.sample.weight
+        if len(shifts) > 1:
+            means = np.average(study.effects[:, 1:], axis=0, weights=weight)
+            variances = np.array(
+                [
+                    Problem(study.residual, factor, weight, self._cluster).variance_of_mean
+                    for factor in self.effect_factors.T
+                ]
+            )
+            shares = np.bincount(self.sample.arm, weight)[1:] / weight.sum()
+            # Against the other rows a mean is noisier, by 1 / (1 - share), than on its own.
+            shifts[1:] = pooled(means, variances * (1 - shares) + study.bias**2) - means
+        return shifts
+
     def levels(self) -> tuple[np.ndarray, None]:
         by_arm = _terms(self.propensity.shape[1])
         return by_arm + (self.terms[0] - by_arm[self.sample.arm[0]]), None
@@ -105,7 +122,7 @@ class Arms(Treatment):
             labels=sample.treatments,
             outcomes=study.baseline[:, None] + study.effects @ self.levels()[0].T,
             representers=representers,
-            available=~np.column_stack(self._lacking),
+            available=~self._lacking.T.copy(),
         )
 
     @property
@@ -137,12 +154,18 @@ class Arms(Treatment):
         return self.adjustment.held_out_together(self.sample) if given is None else given
 
     @cached_property
-    def _lacking(self) -> list[np.ndarray]:
-        """For each arm, the rows that have no comparable row in it."""
-        return [
-            lacks_arm(np.maximum(chance, NEVER), self.sample.arm == arm, self.sample.cluster)
-            for arm, chance in enumerate(self.propensity.T)
-        ]
+    def _lacking(self) -> np.ndarray:
+        """(arms, n) bool: the rows that have no comparable row in each arm."""
+        sample = self.sample
+        lacking = np.array(
+            [
+                lacks_arm(np.maximum(chance, NEVER), sample.arm == arm, sample.cluster)
+                for arm, chance in enumerate(self.propensity.T)
+            ]
+        )
+        if sample.propensity is None:
+            lacking |= lacking_levels(sample)
+        return lacking
 
 
 def _terms(n_arms: int) -> np.ndarray:

@@ -59,7 +59,8 @@ def _backfit(centering: Centering, plan: Plan, intervals: bool) -> Fitted:
         effects.append(_fit_term(centering, problem, pilot, own_plan, shapes))
         values[:, term] = effects[-1].fit.held_out
 
-    terms = []
+    study, terms, outcomes = centering.study(values), [], None
+    shifts = treatment.pooling(study)
     for term, (effect, pilot) in enumerate(zip(effects, centering.pilots)):
         spread = None
         if intervals:
@@ -67,8 +68,7 @@ def _backfit(centering: Centering, plan: Plan, intervals: bool) -> Fitted:
             doubt = treatment.doubt(term, values[:, sorted({0, term})].sum(axis=1))
             information = treatment.information(term)
             spread = fit_spread(learner, problem, effect.fit, pilot, unit, doubt, information)
-        terms.append(Term((effect.fit * unit).model(), spread))
-    study, outcomes = centering.study(values), None
+        terms.append(Term((effect.fit * unit + shifts[term]).model(), spread))
     terms = [*map(widened, terms, np.hypot(study.bias, study.unlearned).tolist())]
     if levels := treatment.levels():
         baseline, y = centering.baseline.fit * unit + mean, treatment.sample.y
@@ -77,7 +77,7 @@ def _backfit(centering: Centering, plan: Plan, intervals: bool) -> Fitted:
         low, high = treatment.bounds or (float(y.min()), float(y.max()))
         outcomes = Outcomes(Term(baseline.model()), levels[0], low, high, levels[1])
     model = SumModel(tuple(terms), treatment.loadings, outcomes)
-    return Fitted(model, study, effects, study.effects @ treatment.loadings)
+    return Fitted(model, study, effects, (study.effects + shifts) @ treatment.loadings)
 
 
 def _fit_term(

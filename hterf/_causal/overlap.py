@@ -7,9 +7,18 @@ but absent from it, though at the sample's own rate it would appear there many t
 
 import numpy as np
 
+from hterf._causal.adjustment import is_constant
+from hterf._input.sample import Sample
+
 MIN_EXPECTED = 7  # Chance alone leaves such a tail empty once in e^7, or 1,100, samples.
 STRAY_RATE = 0.02  # A few strays of the arm, against the number expected, match no tail...
 MAX_STRAYS = 10  # ...but more than this many do, however long the tail.
+STRAY_LEVELS = 0.15  # the same rate for levels, where it is only an estimate
+LEAST_EXPECTED = 2  # rows of an arm, in a level that can be said to lack it
+FEW_LEVELS, PROBED_ROWS = (
+    8,
+    256,
+)  # a propensity learns so few; so many rows show that there are more
 # There is no overlap if X leaves less than this share of the treatment's variance.
 LEAST_UNEXPLAINED = 0.1
 FAR = 1 / 4  # of the rows: a shorter tail lies nearer to rows that have the arm
@@ -17,12 +26,7 @@ FAR = 1 / 4  # of the rows: a shorter tail lies nearer to rows that have the arm
 
 def lacks_arm(chance: np.ndarray, in_arm: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
     """The longest run of lowest chances that all but lacks the arm. It never parts tied rows."""
-    count = np.ones(len(in_arm))
-    if cluster is not None:
-        sizes, n_in_arm = np.bincount(cluster), np.bincount(cluster, in_arm)
-        if ((n_in_arm == 0) | (n_in_arm == sizes)).all():
-            count /= sizes[cluster]  # Treatment went by cluster, so a cluster is one draw.
-    order = np.argsort(chance)
+    count, order = _draws(in_arm, cluster), np.argsort(chance)
     ordered = chance[order]
     seen, found = np.cumsum(count[order]), np.cumsum((count * in_arm)[order])
     expected = seen * (found[-1] / seen[-1])
@@ -31,6 +35,44 @@ def lacks_arm(chance: np.ndarray, in_arm: np.ndarray, cluster: np.ndarray | None
     lacking = (expected >= MIN_EXPECTED) & (found <= np.minimum(STRAY_RATE * expected, MAX_STRAYS))
     ends = np.flatnonzero(lacking[:-1] & (ordered[:-1] < ordered[1:]))
     return chance <= (ordered[ends[-1]] if len(ends) else -np.inf)
+
+
+def lacking_levels(sample: Sample, most_skipped: int = FEW_LEVELS) -> np.ndarray:
+    """(arms, rows) bool: the row has a label or an id, such as a store, that never gets the arm.
+
+    A fitted propensity cannot learn many small levels. But if their rates merely differ, levels
+    that happen to lack an arm would expect as many of it as there are levels with one (Robbins).
+    Columns with up to `most_skipped` levels are passed over.
+    """
+    X, flags = sample.X, sample.arm == np.arange(len(sample.treatments))[:, None]
+    lacking, some = np.zeros(flags.shape, bool), X[:: 1 + len(X) // PROBED_ROWS]
+    count = _draws(sample.arm, sample.cluster)
+    members = [np.flatnonzero(flag) for flag in flags]
+    whole = np.flatnonzero(~(some != some.round()).any(axis=0, where=~np.isnan(some)))
+    for column in (j for j in whole if len(np.unique(some[:, j])) > most_skipped):
+        # A gap is a level too, and a rare collision only joins two.
+        level = np.nan_to_num(X[:, column], nan=-1).clip(-1e18, 1e18).astype(np.int64)
+        level %= 2 * len(X) + 1
+        sizes = np.bincount(level, count)
+        order = np.flatnonzero(sizes > LEAST_EXPECTED)
+        order = order[np.argsort(-sizes[order], kind="stable")]
+        for own, rows in zip(lacking, members):
+            expected = sizes[order] * (count[rows].sum() / count.sum())
+            found = np.bincount(level[rows], count[rows], len(sizes))[order]
+            empty = (found == 0) & (expected >= LEAST_EXPECTED)
+            missed, strays = np.cumsum(expected * empty), np.cumsum(np.rint(found) == 1)
+            sure = missed >= MIN_EXPECTED + np.log(len(order) + 1) + strays / STRAY_LEVELS
+            if sure.any():
+                least = sizes[order[sure][-1]]
+                own |= np.isin(level, order[empty & (sizes[order] >= least)])
+    return lacking
+
+
+def _draws(assigned: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
+    """(rows,) each row's part of one draw: if treatment went by cluster, a cluster is one."""
+    if cluster is not None and is_constant(assigned, cluster):
+        return 1 / np.bincount(cluster)[cluster]
+    return np.ones(len(assigned))
 
 
 def extrapolation(unmatched: np.ndarray, effect: np.ndarray) -> np.ndarray:

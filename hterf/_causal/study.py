@@ -86,6 +86,10 @@ class Treatment(ABC):
         low, high = np.clip([y.min(), y.max()], *(self.bounds or (None, None)))
         return float(high - low) if self.bounds or ((y == low) | (y == high)).all() else None
 
+    def pooling(self, study: Study) -> np.ndarray:
+        """(J,) what to add to each term's predictions, so that alike terms share their level."""
+        return np.zeros(self.terms.shape[1])
+
     def levels(self) -> tuple[np.ndarray, np.ndarray | None] | None:
         """The (levels, J) terms at each arm or dose, and those doses, if outcomes are known."""
         return None

@@ -17,7 +17,7 @@ from hterf._scoring.privacy import FEWEST_ROWS
 
 TOLERANCE = 0.05  # the share of a binding cap that identical rows may leave unspent
 ROUNDING = 1 + 1e-9  # by which a sum may pass a cap that it meets exactly
-OVERLAP_PLAN = Plan(20, Subsampling(0.5, None), Limits(FEWEST_ROWS, max_depth=8))
+OVERLAP_PLAN = Plan(20, Subsampling(0.5, None), Limits(FEWEST_ROWS, max_depth=32))  # ids need depth
 AGREEMENT = 0.9  # of that forest's trees, so that a boundary in doubt is drawn on the safe side
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from hterf._causal.adjustment import judging_folds
+from hterf._causal.overlap import lacking_levels
 from hterf._causal.scores import OutcomeScores
 from hterf._forest.sampling import N_FOLDS
 from hterf._inference.allocation import ROUNDING, Cap, Knapsack, fit_overlap
@@ -17,7 +18,6 @@ from hterf._inference.policy_value import GainCurve, PolicyValue, Valuation
 from hterf._inference.trees import TreeSearch
 from hterf._input.sample import Sample
 from hterf._input.schema import Schema
-from hterf._input.vectors import Rows
 from hterf._scoring import knapsack
 from hterf._scoring.file_format import Contents
 from hterf._scoring.payoff import Payoff
@@ -58,8 +58,8 @@ class Decision:
                     f"{problem.least:.4g}. Raise {cap.name}."
                 )
             cutoff, lumpy = problem.cutoff(cap.limit, lottery)
-            if lumpy and ids is None:  # the rows' numbers stand in for the ids that are to come
-                lottery = self._lottery(knapsack.read_ids(Rows(len(gain)), np.arange(len(gain))))
+            if lumpy and ids is None:
+                lottery = _even_draws
                 cutoff, _ = problem.cutoff(cap.limit, lottery)
             arms = knapsack.allocate(gain, used, cutoff, lottery)
             spent = weight * used[np.arange(len(arms)), arms]
@@ -116,14 +116,18 @@ class Decision:
     def _penalised_gains(self) -> Floats:
         """(rows, arms) weighted, with a loss where the row may not have the arm.
 
-        Where many may not, one of them outweighs all that the others could gain, whatever its
-        weight. A few are a tail that rules may be unable to cut off: a leaf then holds no more
-        than an average could.
+        Where many may not, or a label or a given propensity rules them out, one of them outweighs
+        all that the others could gain. A few are a tail that rules may be unable to cut off: a leaf
+        then holds no more than an average could.
         """
         outcomes, lacking = self.payoff.value * self.scores.outcomes - self.costs, ~self.allowed
         usual = np.abs(outcomes - outcomes[:, :1]).mean(axis=0).max() / MAX_UNMATCHED_SHARE
         gains = np.where(lacking, -usual, self.valuation.gains) * self.sample.weight[:, None]
         vetoes = lacking & (lacking.mean(axis=0) > MAX_UNMATCHED_SHARE)
+        if self.sample.propensity is not None:
+            vetoes[:, 1:] |= self.sample.propensity[:, 1:] == 0
+        elif self.sample.treatments and lacking.any():
+            vetoes[:, 1:] |= (lacking & lacking_levels(self.sample, 0).T)[:, 1:]
         return np.where(vetoes, -2 * np.abs(gains).sum() - 1e-200, gains)
 
     @cached_property
@@ -204,3 +208,8 @@ class Decision:
         return Policy(
             schema, rule, self.scores.labels, shares, spend, self.payoff.value, outcome, evaluate
         )
+
+
+def _even_draws(rows: Codes) -> Floats:
+    """These stand in for the draws of ids that are yet to come, without a sample's luck."""
+    return np.arange(len(rows)) / len(rows)

@@ -111,8 +111,13 @@ class Valuation:
             labels[best_arm],
             f"Gains are for each row, net of costs, from {len(self.fold):,} rows, {how}. "
             f"The best single arm is {labels[best_arm]}; its gain is that of choosing one arm "
-            "without each fifth.",
+            "without each fifth." + self._barred(),
         )
+
+    def _barred(self) -> str:
+        shares = zip(self.scores.labels, self._mean(~self.allowed))
+        barred = ", ".join(f"{label} from {share:.1%}" for label, share in shares if share)
+        return barred and f" Arms are kept from rows unlike any that got them: {barred}."
 
     def curve(
         self, title: str, caps: list[Cap], arms: Callable[[Cap], list[Codes]], level: float

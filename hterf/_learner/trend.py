@@ -199,7 +199,9 @@ class TrendFitter:
         inflation = self._inflation(terms, problem.centered()).repeat(sizes)
         edges, roughness = np.array([0, *accumulate(sizes)]), np.concatenate(terms.roughness)
         odds = _odds(terms.columns, hints, n_dropped)
-        prior = Prior(edges, roughness, inflation, odds, n_dropped, () if tied is None else problem.multiples)
+        prior = Prior(
+            edges, roughness, inflation, odds, n_dropped, () if tied is None else problem.multiples
+        )
         return Solved(self, terms, prior, problem, tied)
 
     def _products(self, curves: Solved[Additive], side: np.ndarray | None) -> Products:

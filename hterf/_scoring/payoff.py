@@ -1,7 +1,6 @@
 """What a policy maximises: the value of the outcome, less the cost of the arm."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
@@ -33,7 +32,7 @@ class Payoff:
                 f"if less is better. It is {show(value)}."
             )
         units: Any = labels if doses else [0] + [1] * (len(labels) - 1)
-        if isinstance(cost, Mapping):
+        if hasattr(cost, "items"):  # a pandas Series too
             by_label = {as_label(label): each for label, each in cost.items()}
             if unknown := [label for label in by_label if label not in labels]:
                 raise ValueError(

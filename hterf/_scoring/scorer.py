@@ -263,6 +263,8 @@ def as_scorer(model: Any) -> Scorer:
     if isinstance(model, Scorer):
         return model
     if not hasattr(model, "_scorer"):
+        if hasattr(model, "assign_one"):
+            raise TypeError("model must be a forest or a Scorer. A policy runs by its own assign.")
         raise TypeError(
             f"model must be a fitted hterf forest or a Scorer, not {show(model)}. "
             "For a saved model, pass hterf.load(path)."

@@ -130,3 +130,15 @@ def test_chances_that_the_rows_refute_are_tempered_until_their_weights_add_up():
     mended, share = tempered(flag, weight, chance), flag.mean()
     ratios = np.where(flag, share / mended, (1 - share) / (1 - mended))
     assert ratios.mean() == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("standing_out", [0, 0.8])
+def test_alike_arms_share_their_level_and_one_that_differs_keeps_its_own(standing_out):
+    arm = (16 * DRAW).astype(int)
+    y = 0.5 * (arm > 0) + standing_out * (arm == 1) + NOISE
+    forest = CausalForest(control=0, random_state=0).fit(X, y, arm)
+    predicted = forest.predict(X).mean(axis=0)
+    unpooled = np.array([each.estimate for each in forest.average_effect().values()])
+    assert predicted[1:].std() < unpooled[1:].std() / 2
+    assert predicted[0] - predicted[1:].mean() == pytest.approx(standing_out, abs=0.12)
+    assert_allclose(forest.oob_prediction_.mean(axis=0), predicted, atol=0.01)

@@ -12,7 +12,7 @@ import pytest
 from fuzzing import mutant
 
 import hterf
-from hterf._scoring.scorer import loads
+from hterf._scoring.scorer import as_scorer, loads
 
 COSTS = {"coupon": "price", "call": 9}
 
@@ -137,6 +137,25 @@ def test_identical_rows_are_parted_by_id(tmp_path):
         assert policy.assign_one({"x0": X[k, 0], "x1": X[k, 1]}, id=ids[k]) == arms[k]
     with pytest.raises(ValueError, match="ids is missing"):
         policy.assign(X[:2], ids=["a", None])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_cap_among_identical_rows_holds_for_ids_that_are_yet_to_come(seed):
+    rng = np.random.default_rng(seed)
+    X, treated = rng.integers(2, size=(600, 1)), rng.random(600) < 0.5
+    policy = fit(X, treated + rng.normal(size=600), treated).policy(budget=0.1)
+    arms = policy.assign(rng.integers(2, size=(50_000, 1)), ids=np.arange(50_000) + 10**6)
+    assert arms.mean() == pytest.approx(0.1, rel=0.05)
+
+
+def test_costs_may_be_a_series_and_a_policy_is_no_model():
+    rng = np.random.default_rng(0)
+    X, arm = rng.normal(size=(300, 2)), rng.choice(["a", "b"], 300)
+    forest = hterf.CausalForest(10, control="a").fit(X, (arm == "b") + X[:, 0], arm)
+    policy = forest.policy(cost=pd.Series({"b": 0.25}))
+    assert policy.spend == 0.25
+    with pytest.raises(TypeError, match="A policy runs by its own assign"):
+        as_scorer(policy)
 
 
 def test_a_cap_on_many_rows_is_set_on_some_of_them(offers, monkeypatch):

@@ -8,6 +8,7 @@ import pytest
 from scipy.special import expit
 
 import hterf
+from hterf._causal.overlap import lacking_levels
 
 RNG = np.random.default_rng(1)
 X = pd.DataFrame(RNG.normal(size=(3000, 4))).add_prefix("x")
@@ -85,3 +86,49 @@ def test_stores_that_are_a_column_are_judged_as_they_are_learned():
     assert fitted.policy().evaluate().gain.estimate == pytest.approx(0.5, abs=0.1)
     assert fitted.segments().p_value < 0.001
     assert hterf.evaluate(fitted, frame, y, TREATED, groups=store).heterogeneity_p_value < 0.001
+
+
+def stores_without_an_arm(n_stores):
+    rng = np.random.default_rng(n_stores)
+    store = rng.integers(n_stores, size=3000)
+    never = (rng.random(n_stores) < 0.3)[store]
+    return store, never, (DRAW * (3 - never)).astype(int)
+
+
+@pytest.mark.parametrize(("n_stores", "kind"), [(70, int), (70, "category"), (200, "category")])
+def test_stores_that_never_offer_an_arm_get_neither_it_nor_an_average(n_stores, kind):
+    store, never, arm = stores_without_an_arm(n_stores)
+    rows = X.assign(store=pd.Series(store, dtype=kind))
+    fitted = forest(control=0).fit(rows, arm + NOISE, arm)
+    with pytest.raises(ValueError, match="overlap too little"):
+        fitted.average_effect()[2]
+    assert fitted.average_effect()[1].estimate == pytest.approx(1, abs=0.15)
+    given = fitted.policy().assign(rows) == 2
+    assert given[never].mean() < 0.05
+    assert given[~never].mean() > 0.95
+    assert "Arms are kept from rows unlike any that got them: 2 from" in repr(
+        fitted.policy_tree().evaluate()
+    )
+
+
+@pytest.mark.parametrize("spread", [0, 0.7])
+def test_stores_that_lack_an_arm_by_chance_are_not_unmatched(spread):
+    for n_stores in (100, 200, 400, 1000):
+        rng = np.random.default_rng(n_stores)
+        store = rng.integers(n_stores, size=3000)
+        treated = expit(spread * rng.normal(size=n_stores) - 1)[store] > DRAW
+        sample = forest().fit(X.assign(store=store), NOISE, treated)._sample
+        assert not lacking_levels(sample).any()
+
+
+@pytest.mark.parametrize("known", [False, True])
+def test_a_tree_keeps_an_arm_from_a_small_group_that_never_gets_it(known):
+    minor = np.arange(3000) < 100
+    arm, rows = (DRAW * (3 - minor)).astype(int), X.assign(minor=minor)
+    best = np.where(X["x0"] > 0, 2 * (X["x1"] > -1), X["x2"] > 0)
+    chances = {0: 1 / (3 - minor), 1: 1 / (3 - minor), 2: ~minor / 3}
+    propensity = pd.DataFrame(chances) if known else None
+    fitted = forest(control=0).fit(rows, 3 * (arm == best) + NOISE, arm, propensity=propensity)
+    given = fitted.policy_tree().assign(rows) == 2
+    assert not given[minor].any()
+    assert given.any()
