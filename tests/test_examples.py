@@ -31,6 +31,7 @@ def test_quick_start_prints_effects_and_importances():
     assert sum(importances[:2]) > 0.8
 
 
+@pytest.mark.slow
 def test_the_readmes_picture_shows_that_a_small_incentive_does_most(tmp_path):
     command, settings = [sys.executable, QUICK_START.with_stem("incentives")], {"MPLBACKEND": "agg"}
     output = subprocess.check_output(command, cwd=tmp_path, env=os.environ | settings, text=True)

@@ -258,6 +258,7 @@ except MemoryError:
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS")
+@pytest.mark.slow
 def test_a_failed_allocation_is_a_memory_error():
     home = Path(hterf.__file__).parents[1]
     assert subprocess.check_output([sys.executable, "-c", OUT_OF_MEMORY], cwd=home) == b"refused\n"

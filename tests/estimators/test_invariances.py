@@ -150,6 +150,7 @@ def test_a_score_depends_on_its_row_alone(name):
 
 
 @pytest.mark.parametrize("shape", [(40_000, 9), (600, 300)], ids=["tall", "wide"])
+@pytest.mark.slow
 def test_threads_do_not_matter_where_every_step_is_shared(shape):
     data = hterf.datasets.make_steps(*shape, random_state=0)
     one, three = (

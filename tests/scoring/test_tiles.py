@@ -43,6 +43,7 @@ def test_curves_interpolate(n_knots):
 
 
 @pytest.mark.parametrize("ceiling", ["baseline", "avx2"])
+@pytest.mark.slow
 def test_narrower_vectors_agree(ceiling):
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "not narrower"]
     subprocess.run(command, env=os.environ | {"HTERF_SIMD": ceiling}, check=True)
