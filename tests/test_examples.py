@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 QUICK_START = Path(__file__).parent.parent / "examples" / "quick_start.py"
 # This finder hides the optional packages, as if they were not installed.
 RUN_WITHOUT_EXTRAS = """
