@@ -9,16 +9,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.polynomial.polynomial import polyvander
 from scipy.special import expit
 
 from hterf._forest.grow import Grown, Plan
 from hterf._forest.targets import Scale
-from hterf._learner.effect import SURE_Z, Effect, fit_effect, fit_trend, p_value
+from hterf._learner.effect import SURE_Z, Effect, fit_effect, fit_trend, p_value, with_shapes
 from hterf._learner.learner import Learner
 from hterf._learner.logistic import toward_logistic
 from hterf._learner.mean import Mean, fit_regression
 from hterf._learner.problem import NEGLIGIBLE, Fit, Problem
+from hterf._learner.trend import Reach
 
 PILE = 0.05  # y's least or greatest value is a bound if this share of the rows have it
 LEAST_NOISE = 0.15  # over its mean: less is mostly the baseline's error
@@ -37,7 +37,7 @@ def fit_bounded_effect(
     """`fit_effect` on the scale that suits the outcome, with more weight on the quiet rows."""
     variance = variance_function(learner, mean.fit, bounds)
     if variance is None:
-        weighted = _evened(problem, noise_size(problem.less(pilot).winsorized(), mean.fit))
+        weighted = _evened(problem, noise_size(learner, problem.less(pilot).winsorized(), mean.fit))
         effect = fit_effect(learner, weighted, mean, pilot, plan, shapes)
         return replace(effect, fit=problem.levelled(effect.fit))
 
@@ -123,22 +123,15 @@ def variance_function(
     return np.maximum(variance / (np.average(variance, weights=sample.weight) or 1), LEAST_NOISE)
 
 
-def noise_size(remaining: Problem, baseline: Fit) -> np.ndarray | float:
-    """The mean absolute residual as a quadratic in the baseline, over its mean; or 1 if in doubt.
+def noise_size(learner: Learner, remaining: Problem, baseline: Fit) -> np.ndarray | float:
+    """The mean absolute residual given x, over its mean; or 1 if in doubt.
 
     Weights of 1 / size go half way to precision weights, which would neglect the noisy rows.
     """
-    if not baseline.parts or remaining.loss < NEGLIGIBLE:
+    if remaining.loss < NEGLIGIBLE:
         return 1.0
-    weight, excess = remaining.weight, np.abs(remaining.outcome)
-    excess = excess / np.average(excess, weights=weight) - 1
-    curve = _quadratic(baseline.held_out, excess, weight)
-    step = Problem(excess, np.ones(len(excess)), weight, remaining.cluster).step(Fit(curve, 0, {}))
-    return np.maximum(1 + curve * step.kept(SURE_Z), LEAST_NOISE)
-
-
-def _quadratic(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """The fitted values of weighted least squares."""
-    powers = polyvander(Scale.of(x, weight).standardise(x), 2)
-    weighted = powers.T * weight
-    return powers @ np.linalg.lstsq(weighted @ powers, weighted @ y)[0]
+    sizes = np.abs(remaining.outcome)
+    excess = learner.problem(sizes / np.average(sizes, weights=remaining.weight) - 1)
+    curves = learner.trends.rough.fit(excess, reach=Reach.ADDITIVE).fit
+    step = excess.step(with_shapes(excess, curves, [baseline]))
+    return np.maximum(1 + step.direction.held_out * step.kept(SURE_Z) * (step.z > 0), LEAST_NOISE)

@@ -121,6 +121,16 @@ def test_noise_that_grows_along_a_column_is_not_a_difference_in_effect():
     assert np.mean(spreads) < 0.15
 
 
+def test_noisy_rows_do_not_hide_what_the_quiet_ones_show():
+    errors = []
+    for rng in map(np.random.default_rng, range(8)):
+        X, treated = rng.normal(size=(2000, 5)), rng.random(2000) < 0.5
+        effect = X[:, 0] + np.abs(X[:, 1])
+        y = treated * effect + np.where(X[:, 2] > 0.5, 4, 0.5) * rng.normal(size=2000)
+        errors.append(error(fit(X, y, treated), X, effect))
+    assert np.mean(errors) < 0.2
+
+
 def test_every_level_of_a_large_category_can_have_its_effect():
     rng = np.random.default_rng(0)
     level, treated = rng.integers(300, size=30_000), rng.random(30_000) < 0.5
