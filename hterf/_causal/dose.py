@@ -82,7 +82,9 @@ class Dose(Treatment):
 
     def bent(self, learner: Learner, line: Study) -> Self | None:
         """With terms for what the response does beyond a line, if it does more than chance."""
-        bend = self.basis.beyond_slopes().bend(learner, line.residual)
+        bend = self.basis.beyond_slopes().bend(
+            learner, line.residual, line.bias * self.factors.std()
+        )
         if bend is None:
             return None
         curves = [np.interp(self.terms[:, 0], self._grid, each) for each in bend.heights.T]
@@ -171,7 +173,8 @@ class Dose(Treatment):
         steps = steps @ np.average(study.effects, axis=0, weights=self.sample.weight)
         may_get = ~self.unvaried[:, None] | np.equal.outer(self._doses, wanted)
         tilts = [1 / np.maximum(1 - self.mass.chance, MASS)] if self.mass else []
-        representers = self.basis.representers(wanted, self.n_curves, [self.mean.held_out, *tilts])
+        tilts += [self.mean.held_out, self.mean.held_out**2]
+        representers = self.basis.representers(wanted, self.n_curves, tilts)
         available = may_get & (self._beyond(self.mean.held_out, self.variance, at_doses[0]) == 0)
         if self.mass and (at_mass := wanted == self.mass.dose).any():  # there it is an arm
             given, chance = self._doses == self.mass.dose, self.mass.chance

@@ -21,7 +21,7 @@ from hterf._learner.problem import NEGLIGIBLE
 from hterf._scoring.privacy import FEWEST_ROWS, blurred, rounded_outward
 
 MASS = 0.05  # the share of the rows from which one dose may stand apart from its neighbours
-N_SEGMENTS, POINTS_PER_SEGMENT = 10, 4
+N_SEGMENTS, POINTS_PER_SEGMENT, N_SHIFTS = 10, 4, 16
 BENT = 3.0  # the log of a Bayes factor, which noise passes about once in a hundred samples
 LEAST_CURVES, MOST_BENDS = 3, 5
 MOST_UNEVEN = 20  # the widest segment over the narrowest; for a normal dose it is up to 10
@@ -55,7 +55,8 @@ class DoseBasis:
         raw -= weight @ at_rows @ raw
 
         # Where x only shifts the dose, a curve's mean given x is a curve in that shift.
-        given_x = _interpolation(mean_dose, np.unique(np.quantile(mean_dose, np.linspace(0, 1, 6))))
+        shifts = np.quantile(mean_dose, np.linspace(0, 1, N_SHIFTS))
+        given_x = _interpolation(mean_dose, np.unique(shifts))
         centered = _less_fit(at_rows @ raw, given_x, weight)
 
         gram = centered.T * weight @ centered
@@ -107,14 +108,15 @@ class DoseBasis:
         design -= weight @ design
         return 1 + design @ np.linalg.lstsq(design.T * weight @ design, np.hstack(means).T, 1e-8)[0]
 
-    def bend(self, learner: Learner, residual: np.ndarray) -> Bend | None:
+    def bend(self, learner: Learner, residual: np.ndarray, bias: float) -> Bend | None:
         """What a line leaves on average; and other curves, if their sizes vary with x.
 
         Rows whose responses bend in opposite ways, or at other doses, show little on average.
+        Confounding may leave a `bias` in the size of any curve, as it may in the line's.
         """
         if not (len(self.prior) and residual.any()):
             return None
-        mean = self._mean_bend(residual)
+        mean = self._mean_bend(residual, bias)
         shapes, n_curves = ([mean[0]], mean[1]) if mean else ([], LEAST_CURVES)
         curves = self.centered[:, 1:]
         if mean:
@@ -131,7 +133,7 @@ class DoseBasis:
             n_curves = max(n_curves, found[1] + 2)
         return Bend(self.heights[:, 1:] @ np.transpose(shapes), n_curves) if shapes else None
 
-    def _mean_bend(self, residual: np.ndarray) -> tuple[np.ndarray, int] | None:
+    def _mean_bend(self, residual: np.ndarray, bias: float) -> tuple[np.ndarray, int] | None:
         """The posterior mean's direction and its `n_curves`, or None if chance explains it."""
         weight, curves = self.sample.weight / len(residual), self.centered[:, 1:]
         estimates = weight * residual @ curves
@@ -140,7 +142,7 @@ class DoseBasis:
         terms = weight * (residual - curves @ estimates) * curves.T
         if self.sample.cluster is not None:
             terms = np.array([np.bincount(self.sample.cluster, each) for each in terms])
-        errors = np.vecdot(terms, terms) + 1e-20 * estimates @ estimates
+        errors = np.vecdot(terms, terms) + bias**2 + 1e-20 * estimates @ estimates
         priors = np.outer(SIZES, self.prior * errors[0])
         kept = priors / (priors + errors)
         evidence = (kept * estimates**2 / errors - np.log1p(priors / errors)).sum(axis=1) / 2

@@ -36,16 +36,18 @@ def fit_bounded_effect(
 ) -> Effect:
     """`fit_effect` on the scale that suits the outcome, with more weight on the quiet rows."""
     variance = variance_function(learner, mean.fit, bounds)
+    y, weighted = learner.sample.y, problem
+    if variance is None or not np.isin(y, (y.min(), y.max())).all():  # a chance sets its own noise
+        weighted = _evened(problem, noise_size(learner, problem.less(pilot), mean.fit, variance))
     if variance is None:
-        weighted = _evened(problem, noise_size(learner, problem.less(pilot).winsorized(), mean.fit))
         effect = fit_effect(learner, weighted, mean, pilot, plan, shapes)
         return replace(effect, fit=problem.levelled(effect.fit))
 
-    link = _Link.fit(learner, problem, mean, variance)
+    link = _Link.fit(learner, weighted, mean, variance)
     fit, grown = link.fit_ratio(lambda ratio: fit_effect(learner, ratio, mean, pilot, plan, shapes))
     # A model is a sum, so what the multipliers add to g is copied by a regression.
     added = link.level + (link.multiplier(link.power) - 1) * fit.held_out
-    del link, variance  # on many rows, that regression is a peak of memory
+    del link, variance, weighted  # on many rows, that regression is a peak of memory
     if added.var() > NEGLIGIBLE:
         tolerance = problem.centered().variance_of_mean / 4
         fit += replace(fit_regression(learner, added, tolerance=tolerance), held_out=added)
@@ -93,7 +95,7 @@ class _Link:
         return powers / np.average(powers, weights=self.problem.hessian)
 
     def divided(self, problem: Problem, power: float) -> Problem:
-        """The problem that g solves. At power 0 its weights are those of `noise_size`."""
+        """The problem that g solves. At power 0 its weights are 1 / sqrt(V), as in `noise_size`."""
         times = self.multiplier(power)
         weight = problem.weight * times * np.sqrt(times / self.variance)
         return replace(problem, outcome=problem.outcome / times, weight=weight)
@@ -123,14 +125,16 @@ def variance_function(
     return np.maximum(variance / (np.average(variance, weights=sample.weight) or 1), LEAST_NOISE)
 
 
-def noise_size(learner: Learner, remaining: Problem, baseline: Fit) -> np.ndarray | float:
-    """The mean absolute residual given x, over its mean; or 1 if in doubt.
+def noise_size(
+    learner: Learner, remaining: Problem, baseline: Fit, variance: np.ndarray | None
+) -> np.ndarray | float:
+    """The mean absolute residual given x, over what a variance function says; 1 if in doubt.
 
     Weights of 1 / size go half way to precision weights, which would neglect the noisy rows.
     """
     if remaining.loss < NEGLIGIBLE:
         return 1.0
-    sizes = np.abs(remaining.outcome)
+    sizes = np.abs(remaining.winsorized().outcome) / (1 if variance is None else np.sqrt(variance))
     excess = learner.problem(sizes / np.average(sizes, weights=remaining.weight) - 1)
     curves = learner.trends.rough.fit(excess, reach=Reach.ADDITIVE).fit
     step = excess.step(with_shapes(excess, curves, [baseline]))

@@ -7,7 +7,7 @@ but absent from it, though at the sample's own rate it would appear there many t
 
 import numpy as np
 
-from hterf._causal.adjustment import is_constant
+from hterf._causal.adjustment import is_constant, stratifies
 from hterf._input.sample import Sample
 
 MIN_EXPECTED = 7  # Chance alone leaves such a tail empty once in e^7, or 1,100, samples.
@@ -26,7 +26,8 @@ FAR = 1 / 4  # of the rows: a shorter tail lies nearer to rows that have the arm
 
 def lacks_arm(chance: np.ndarray, in_arm: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
     """The longest run of lowest chances that all but lacks the arm. It never parts tied rows."""
-    count, order = _draws(in_arm, cluster), np.argsort(chance)
+    by_cluster = cluster is not None and is_constant(in_arm, cluster)
+    count, order = _draws(cluster if by_cluster else None, len(chance)), np.argsort(chance)
     ordered = chance[order]
     seen, found = np.cumsum(count[order]), np.cumsum((count * in_arm)[order])
     expected = seen * (found[-1] / seen[-1])
@@ -42,25 +43,30 @@ def lacking_levels(sample: Sample, most_skipped: int = FEW_LEVELS) -> np.ndarray
 
     A fitted propensity cannot learn many small levels. But if their rates merely differ, levels
     that happen to lack an arm would expect as many of it as there are levels with one (Robbins).
+    A cluster is one draw, since what describes it would pass for its id.
     Columns with up to `most_skipped` levels are passed over.
     """
     X, flags = sample.X, sample.arm == np.arange(len(sample.treatments))[:, None]
     lacking, some = np.zeros(flags.shape, bool), X[:: 1 + len(X) // PROBED_ROWS]
-    count = _draws(sample.arm, sample.cluster)
+    count = _draws(None if stratifies(sample) else sample.cluster, len(X))
     members = [np.flatnonzero(flag) for flag in flags]
-    whole = np.flatnonzero(~(some != some.round()).any(axis=0, where=~np.isnan(some)))
-    for column in (j for j in whole if len(np.unique(some[:, j])) > most_skipped):
+    for column, probe in enumerate(some.T):
+        probe = probe[np.isfinite(probe)]
+        if (probe != probe.round()).any() or len(np.unique(probe)) <= most_skipped:
+            continue
         # A gap is a level too, and a rare collision only joins two.
         level = np.nan_to_num(X[:, column], nan=-1).clip(-1e18, 1e18).astype(np.int64)
         level %= 2 * len(X) + 1
         sizes = np.bincount(level, count)
+        if np.count_nonzero(sizes) / 2 < np.ptp(np.quantile(probe / 2, [0.25, 0.75])):
+            continue  # ids fill their range, and amounts do not
         order = np.flatnonzero(sizes > LEAST_EXPECTED)
         order = order[np.argsort(-sizes[order], kind="stable")]
         for own, rows in zip(lacking, members):
             expected = sizes[order] * (count[rows].sum() / count.sum())
             found = np.bincount(level[rows], count[rows], len(sizes))[order]
             empty = (found == 0) & (expected >= LEAST_EXPECTED)
-            missed, strays = np.cumsum(expected * empty), np.cumsum(np.rint(found) == 1)
+            missed, strays = np.cumsum(expected * empty), np.cumsum((found > 0) & (found < 1.5))
             sure = missed >= MIN_EXPECTED + np.log(len(order) + 1) + strays / STRAY_LEVELS
             if sure.any():
                 least = sizes[order[sure][-1]]
@@ -68,11 +74,9 @@ def lacking_levels(sample: Sample, most_skipped: int = FEW_LEVELS) -> np.ndarray
     return lacking
 
 
-def _draws(assigned: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
-    """(rows,) each row's part of one draw: if treatment went by cluster, a cluster is one."""
-    if cluster is not None and is_constant(assigned, cluster):
-        return 1 / np.bincount(cluster)[cluster]
-    return np.ones(len(assigned))
+def _draws(cluster: np.ndarray | None, n_rows: int) -> np.ndarray:
+    """(rows,) each row's part of one draw of the treatment."""
+    return np.ones(n_rows) if cluster is None else 1 / np.bincount(cluster)[cluster]
 
 
 def extrapolation(unmatched: np.ndarray, effect: np.ndarray) -> np.ndarray:

@@ -270,3 +270,14 @@ def test_doses_that_reach_zero_let_the_baseline_sharpen_the_slope():
         errors.append([np.mean((forest.predict(X) - slope) ** 2) for forest in forests])
     tied, untied = np.mean(errors, axis=0)
     assert tied < 0.85 * untied
+
+
+def test_the_response_is_unbiased_where_its_bend_follows_a_confounder():
+    misses = []
+    for rng in map(np.random.default_rng, range(4)):
+        X = rng.normal(size=(4000, 2))
+        dose = X[:, 0] + rng.normal(size=4000)
+        y = X[:, 0] * dose**2 / 2 + rng.normal(size=4000)
+        curve = DoseForest(30, random_state=0).fit(X, y, dose).dose_response([-1, 1])
+        misses.append([each.estimate - X[:, 0].mean() / 2 for each in curve.values()])
+    assert np.abs(np.mean(misses, axis=0)).max() < 0.11

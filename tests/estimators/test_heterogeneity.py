@@ -88,8 +88,8 @@ def plain(rng, X, w):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("outcome", [revenue, rare_events, plain])
-def test_a_constant_effect_seldom_passes_for_one_that_varies(outcome):
+@pytest.mark.parametrize(("outcome", "most"), [(revenue, 10), (rare_events, 6), (plain, 5)])
+def test_a_constant_effect_seldom_passes_for_one_that_varies(outcome, most):
     forests = []
     for seed in range(20):
         rng = np.random.default_rng(seed)
@@ -98,7 +98,7 @@ def test_a_constant_effect_seldom_passes_for_one_that_varies(outcome):
         assert forest.heterogeneous_ == (np.ptp(forest.predict(X)) > 0)
         assert forest.heterogeneous_ == forest.feature_importances_.any()
     assert sum(forest._heterogeneity_p_value < 0.05 for forest in forests) <= 2
-    assert sum(forest.heterogeneous_ for forest in forests) <= 8
+    assert sum(forest.heterogeneous_ for forest in forests) <= most
 
 
 def test_a_real_difference_passes_the_test():

@@ -132,3 +132,16 @@ def test_a_tree_keeps_an_arm_from_a_small_group_that_never_gets_it(known):
     given = fitted.policy_tree().assign(rows) == 2
     assert not given[minor].any()
     assert given.any()
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_number_that_describes_a_randomised_school_is_no_id(grouped):
+    rng = np.random.default_rng(0)
+    school = rng.integers(150, size=3000)
+    treated = (rng.random(150) < 0.5)[school] & (DRAW < 0.8)
+    rows = X.assign(
+        pupils=rng.integers(100, 2000, 150)[school], age=rng.integers(90, size=150)[school]
+    )
+    rows = rows if grouped else rows.drop(columns="age")
+    fitted = forest().fit(rows, treated + NOISE, treated, groups=school if grouped else None)
+    assert not lacking_levels(fitted._sample).any()
