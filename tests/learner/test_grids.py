@@ -8,7 +8,7 @@ from hterf._input.sample import regression_sample
 from hterf._learner.grids import Grids
 from hterf._learner.problem import Problem
 
-RNG = np.random.default_rng(0)
+RNG = np.random.default_rng(1)
 X, NOISE, TREATED = RNG.normal(size=(60_000, 7)), RNG.normal(size=60_000), RNG.random(60_000) < 0.5
 
 
