@@ -13,7 +13,16 @@ from scipy.special import expit
 
 from hterf._forest.grow import Grown, Plan
 from hterf._forest.targets import Scale
-from hterf._learner.effect import SURE_Z, Effect, fit_effect, fit_trend, p_value, with_shapes
+from hterf._learner.effect import (
+    SURE_Z,
+    Effect,
+    fit_effect,
+    fit_trend,
+    forest_share,
+    p_value,
+    rough_trend,
+    with_shapes,
+)
 from hterf._learner.learner import Learner
 from hterf._learner.logistic import toward_logistic
 from hterf._learner.mean import Mean, fit_regression
@@ -22,6 +31,7 @@ from hterf._learner.trend import Reach
 
 PILE = 0.05  # y's least or greatest value is a bound if this share of the rows have it
 LEAST_NOISE = 0.15  # over its mean: less is mostly the baseline's error
+EVEN_NOISE = 0.1  # a deviation of the noise's size: weights for less would gain under 1%
 RATIO_LOG_ODDS = 1.0  # before the data: most treatments multiply a chance or a count
 
 
@@ -38,7 +48,7 @@ def fit_bounded_effect(
     variance = variance_function(learner, mean.fit, bounds)
     y, weighted = learner.sample.y, problem
     if variance is None or not np.isin(y, (y.min(), y.max())).all():  # a chance sets its own noise
-        weighted = _evened(problem, noise_size(learner, problem.less(pilot), mean.fit, variance))
+        weighted = _evened(learner, problem, mean, pilot, variance)
     if variance is None:
         effect = fit_effect(learner, weighted, mean, pilot, plan, shapes)
         return replace(effect, fit=problem.levelled(effect.fit))
@@ -54,8 +64,17 @@ def fit_bounded_effect(
     return Effect(problem.levelled(fit), p_value(problem.winsorized(), fit), grown)
 
 
-def _evened(problem: Problem, size: np.ndarray | float) -> Problem:
-    return problem if np.all(size == 1) else replace(problem, weight=problem.weight / size)
+def _evened(
+    learner: Learner, problem: Problem, mean: Mean, pilot: Fit, variance: np.ndarray | None
+) -> Problem:
+    """With less weight on the noisy rows."""
+    size = noise_size(learner, problem.less(pilot), mean.fit, variance)
+    if size is not None:  # what a pilot misses of a large effect passes for noise, so look again
+        weighted = replace(problem, weight=problem.weight / size)
+        trend = rough_trend(learner, weighted, mean, Reach.TWO_MODIFIERS)
+        closer = pilot.toward(trend, forest_share(weighted, pilot, trend))
+        size = noise_size(learner, problem.less(closer), mean.fit, variance)
+    return problem if size is None else replace(problem, weight=problem.weight / size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,15 +146,16 @@ def variance_function(
 
 def noise_size(
     learner: Learner, remaining: Problem, baseline: Fit, variance: np.ndarray | None
-) -> np.ndarray | float:
-    """The mean absolute residual given x, over what a variance function says; 1 if in doubt.
+) -> np.ndarray | None:
+    """The mean absolute residual given x, over what a variance function says; None if even.
 
     Weights of 1 / size go half way to precision weights, which would neglect the noisy rows.
     """
     if remaining.loss < NEGLIGIBLE:
-        return 1.0
+        return None
     sizes = np.abs(remaining.winsorized().outcome) / (1 if variance is None else np.sqrt(variance))
     excess = learner.problem(sizes / np.average(sizes, weights=remaining.weight) - 1)
     curves = learner.trends.rough.fit(excess, reach=Reach.ADDITIVE).fit
     step = excess.step(with_shapes(excess, curves, [baseline]))
-    return np.maximum(1 + step.direction.held_out * step.kept(SURE_Z) * (step.z > 0), LEAST_NOISE)
+    size = np.maximum(1 + step.direction.held_out * step.kept(SURE_Z) * (step.z > 0), LEAST_NOISE)
+    return size if size.std() > EVEN_NOISE else None
