@@ -18,7 +18,7 @@ from hterf._causal.scores import OutcomeScores, Scores
 from hterf._causal.study import Study, Treatment
 from hterf._input.sample import Sample
 from hterf._learner.learner import Learner
-from hterf._learner.means import pooled
+from hterf._learner.pooling import pooled
 from hterf._learner.problem import Problem
 
 NEVER = 1e-12  # stands for a given propensity of 0
