@@ -107,11 +107,10 @@ def stratifies(sample: Sample) -> bool:
     first = np.unique(sample.cluster, return_index=True)[1]
     for labels, column in zip(sample.X[first].T, sample.X.T):
         labels = labels[~np.isnan(labels)]
-        if np.array_equal(labels, labels.round()) and len(np.unique(labels)) == len(labels):
+        is_whole = 2 * len(labels) > len(first) and np.array_equal(labels, labels.round())
+        if is_whole and len(np.unique(labels)) == len(labels):
             present = ~np.isnan(column)
-            if 2 * len(labels) > len(first) and is_constant(
-                column[present], sample.cluster[present]
-            ):
+            if is_constant(column[present], sample.cluster[present]):
                 return True
     return False
 

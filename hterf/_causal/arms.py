@@ -69,12 +69,10 @@ class Arms(Treatment):
         shifts, weight = np.zeros(self.terms.shape[1]), self.sample.weight
         if len(shifts) > 1:
             means = np.average(study.effects[:, 1:], axis=0, weights=weight)
-            variances = np.array(
-                [
-                    Problem(study.residual, factor, weight, self._cluster).variance_of_mean
-                    for factor in self.effect_factors.T
-                ]
+            arms = (
+                Problem(study.residual, f, weight, self._cluster) for f in self.effect_factors.T
             )
+            variances = np.array([arm.variance_of_mean for arm in arms])
             shares = np.bincount(self.sample.arm, weight)[1:] / weight.sum()
             # Against the other rows a mean is noisier, by 1 / (1 - share), than on its own.
             shifts[1:] = pooled(means, variances * (1 - shares) + study.bias**2) - means

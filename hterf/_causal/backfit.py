@@ -14,7 +14,7 @@ from hterf._learner.mean import fit_regression
 from hterf._learner.plans import halved
 from hterf._learner.problem import NEGLIGIBLE, Fit, Problem
 from hterf._learner.spread import fit_spread
-from hterf._scoring.model import Outcomes, SumModel, Term
+from hterf._scoring.model import Outcomes, Spread, SumModel, Term
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,17 +59,18 @@ def _backfit(centering: Centering, plan: Plan, intervals: bool) -> Fitted:
         effects.append(_fit_term(centering, problem, pilot, own_plan, shapes))
         values[:, term] = effects[-1].fit.held_out
 
-    study, terms, outcomes = centering.study(values), [], None
+    def spread(term: int) -> Spread:
+        problem, pilot = centering.problem(term, values), centering.pilots[term]
+        doubt = treatment.doubt(term, values[:, sorted({0, term})].sum(axis=1))
+        information = treatment.information(term)
+        return fit_spread(learner, problem, effects[term].fit, pilot, unit, doubt, information)
+
+    spreads = [spread(term) if intervals else None for term in range(len(effects))]
+    study, outcomes = centering.study(values), None
     shifts = treatment.pooling(study)
-    for term, (effect, pilot) in enumerate(zip(effects, centering.pilots)):
-        spread = None
-        if intervals:
-            problem = centering.problem(term, values)
-            doubt = treatment.doubt(term, values[:, sorted({0, term})].sum(axis=1))
-            information = treatment.information(term)
-            spread = fit_spread(learner, problem, effect.fit, pilot, unit, doubt, information)
-        terms.append(Term((effect.fit * unit + shifts[term]).model(), spread))
-    terms = [*map(widened, terms, np.hypot(study.bias, study.unlearned).tolist())]
+    means = [(effect.fit * unit + shift).model() for effect, shift in zip(effects, shifts)]
+    errors = np.hypot(study.bias, study.unlearned).tolist()
+    terms = [*map(widened, map(Term, means, spreads), errors)]
     if levels := treatment.levels():
         baseline, y = centering.baseline.fit * unit + mean, treatment.sample.y
         if stratifies(treatment.sample):  # the centering held each stratum out whole
