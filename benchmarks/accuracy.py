@@ -89,7 +89,7 @@ def ablations():
         "Boosting of the effect": [patch.object(effect, "BOOSTING_ROUNDS", 0)],
         "The baseline's multiple": [patch.object(effect, "with_shapes", lambda _, fit, __: fit)],
         "The fit as a ratio": [patch.object(link, "variance_function", lambda *_: None)],
-        "Weights for uneven noise": [patch.object(link, "noise_size", lambda *_: 1.0)],
+        "Weights for uneven noise": [patch.object(link, "noise_size", lambda *_: None)],
         "The pilot": [patch.object(centering, "fit_pilot", flat_pilot)],
     }
 
