@@ -15,10 +15,8 @@ STRAY_RATE = 0.02  # A few strays of the arm, against the number expected, match
 MAX_STRAYS = 10  # ...but more than this many do, however long the tail.
 STRAY_LEVELS = 0.15  # the same rate for levels, where it is only an estimate
 LEAST_EXPECTED = 2  # rows of an arm, in a level that can be said to lack it
-FEW_LEVELS, PROBED_ROWS = (
-    8,
-    256,
-)  # a propensity learns so few; so many rows show that there are more
+FEW_LEVELS = 8  # a fitted propensity learns so few
+PROBED_ROWS = 256  # are enough to show that a column has more
 # There is no overlap if X leaves less than this share of the treatment's variance.
 LEAST_UNEXPLAINED = 0.1
 FAR = 1 / 4  # of the rows: a shorter tail lies nearer to rows that have the arm
@@ -48,12 +46,17 @@ def lacking_levels(sample: Sample, most_skipped: int = FEW_LEVELS) -> np.ndarray
     """
     X, flags = sample.X, sample.arm == np.arange(len(sample.treatments))[:, None]
     lacking, some = np.zeros(flags.shape, bool), X[:: 1 + len(X) // PROBED_ROWS]
+    probes = {
+        column: probe
+        for column, probe in enumerate(each[np.isfinite(each)] for each in some.T)
+        if (probe == probe.round()).all() and len(np.unique(probe)) > most_skipped
+    }
+    if not probes:
+        return lacking
     count = _draws(None if stratifies(sample) else sample.cluster, len(X))
     members = [np.flatnonzero(flag) for flag in flags]
-    for column, probe in enumerate(some.T):
-        probe = probe[np.isfinite(probe)]
-        if (probe != probe.round()).any() or len(np.unique(probe)) <= most_skipped:
-            continue
+    rates = [count[rows].sum() / count.sum() for rows in members]
+    for column, probe in probes.items():
         # A gap is a level too, and a rare collision only joins two.
         level = np.nan_to_num(X[:, column], nan=-1).clip(-1e18, 1e18).astype(np.int64)
         level %= 2 * len(X) + 1
@@ -62,8 +65,8 @@ def lacking_levels(sample: Sample, most_skipped: int = FEW_LEVELS) -> np.ndarray
             continue  # ids fill their range, and amounts do not
         order = np.flatnonzero(sizes > LEAST_EXPECTED)
         order = order[np.argsort(-sizes[order], kind="stable")]
-        for own, rows in zip(lacking, members):
-            expected = sizes[order] * (count[rows].sum() / count.sum())
+        for own, rows, rate in zip(lacking, members, rates):
+            expected = sizes[order] * rate
             found = np.bincount(level[rows], count[rows], len(sizes))[order]
             empty = (found == 0) & (expected >= LEAST_EXPECTED)
             missed, strays = np.cumsum(expected * empty), np.cumsum((found > 0) & (found < 1.5))

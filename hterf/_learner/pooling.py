@@ -10,7 +10,7 @@ def pooled(means: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """Posterior means. Each departs from a center by a normal whose variance is one of a grid.
 
     The grid's weights are learned, from one imagined mean. So one that stands out from many that
-    are alike keeps its value, which a single normal would not allow (Stephens, 2017).
+    are alike keeps its value, which a single normal would not allow.
     """
     unit = max(np.sqrt(variances.min()), 1e-9 * np.ptp(means))
     if not unit:
